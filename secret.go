@@ -1,0 +1,60 @@
+package millrace
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
+)
+
+const redacted = "[redacted]"
+
+// Secret is a password or token that fmt, slog and encoding/json show as
+// "[redacted]". Convert it with string(s) to get the value.
+type Secret string
+
+// Format hides the value from every fmt verb.
+func (s Secret) Format(f fmt.State, _ rune) { _, _ = f.Write([]byte(s.shown())) }
+
+// MarshalText hides the value from slog and from JSON and other encoders.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.shown()), nil }
+
+func (s Secret) shown() string {
+	if s == "" {
+		return ""
+	}
+	return redacted
+}
+
+// Properties are raw Kafka client settings, under librdkafka's names or the
+// Java client's. Each client takes those that apply to it. A property that
+// would break a guarantee, or that contradicts a typed setting, is refused by
+// name.
+//
+// Values that hold a password, a key or a token show as "[redacted]" in fmt,
+// slog and encoding/json.
+type Properties map[string]string
+
+// Format prints the properties with their secrets hidden.
+func (p Properties) Format(f fmt.State, verb rune) {
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), p.shown())
+}
+
+// LogValue logs the properties with their secrets hidden.
+func (p Properties) LogValue() slog.Value { return slog.AnyValue(p.shown()) }
+
+// MarshalJSON encodes the properties with their secrets hidden.
+func (p Properties) MarshalJSON() ([]byte, error) { return json.Marshal(p.shown()) }
+
+func (p Properties) shown() map[string]string {
+	out := make(map[string]string, len(p))
+	for name, value := range p {
+		for _, word := range []string{"password", "passphrase", "secret", "jaas", "key.pem", "ssl_key", "keystore.key", "oauthbearer.config", "user.info", "access.token"} {
+			if strings.Contains(strings.ToLower(name), word) {
+				value = redacted
+			}
+		}
+		out[name] = value
+	}
+	return out
+}
