@@ -46,7 +46,7 @@ type wikiState struct {
 	site
 	id, revision      int64
 	pages, categories []page // recent ones
-	users             []string
+	users, phrases    []string
 }
 
 type page struct {
@@ -126,9 +126,9 @@ func (g *Generator) request(now time.Time) {
 // reuse returns a recent item, so many times in a thousand, or else a fresh one.
 // The first few that it sees stay popular for good.
 func reuse[T any](g *Generator, recent *[]T, perMille int, fresh func() T) T {
-	const kept, lasting = 32, 4
-	if n := len(*recent); n > 0 && g.chance(perMille) {
-		return (*recent)[g.rand.IntN(1+g.rand.IntN(n))]
+	const kept, lasting = 48, 8
+	if n := len(*recent); n >= lasting && g.chance(perMille) {
+		return (*recent)[g.rand.IntN(n)]
 	}
 	item := fresh()
 	if len(*recent) < kept {
@@ -187,28 +187,34 @@ func (g *Generator) edit() {
 // comment returns an edit's summary as wiki text and as HTML.
 func (g *Generator) comment() (text, html string) {
 	const note = `<span dir=\"auto\"><span class=\"autocomment\">`
-	switch {
-	case g.chance(30):
+	w := g.wiki
+	if g.chance(30) {
 		odd := oddComments[g.rand.IntN(len(oddComments))]
 		return odd, odd
-	case g.wiki.name == wikidata:
-		kind, property := itemEdits[g.rand.IntN(1+g.rand.IntN(len(itemEdits)))], "Property:P"+itoa(31+7*g.rand.Int64N(12))
-		text, html = page{title: property, path: "/wiki/" + property}.link()
-		value := g.word(english) + ", as part of a batch run from a spreadsheet"
-		return "/* " + kind[0] + " */ " + text + ": " + value, "\u200e" + note + kind[1] + ": </span></span> " + html + ": " + value
-	case g.chance(500):
-		text, html = reuse(g, &g.wiki.pages, 800, g.newPage).link()
-		return g.wiki.tidied + ", " + text, g.wiki.tidied + ", " + html
-	default:
-		section := g.words(2)
-		return "/* " + section + " */ " + g.wiki.tidied,
-			note + `<a href=\"` + g.page.path + `\" title=\"` + g.page.title + `\">→` + section + "</a>: </span> " + g.wiki.tidied + "</span>"
 	}
+	phrase := reuse(g, &w.phrases, 950, func() string { return strings.ToLower(g.words(3 + g.rand.IntN(9))) })
+	switch {
+	case w.name == wikidata:
+		kind, property := itemEdits[g.rand.IntN(len(itemEdits))], "Property:P"+itoa(31+7*g.rand.Int64N(12))
+		text, html = page{title: property, path: "/wiki/" + property}.link()
+		text, html = "/* "+kind[0]+" */ "+text+": "+phrase, "\u200e"+note+kind[1]+": </span></span> "+html+": "+phrase
+	case g.chance(500):
+		text, html = w.tidied+", "+phrase, w.tidied+", "+phrase
+	default:
+		section := g.words(1)
+		text = "/* " + section + " */ " + phrase
+		html = note + `<a href=\"` + g.page.path + `\" title=\"` + g.page.title + `\">→` + section + "</a>: </span> " + phrase + "</span>"
+	}
+	for g.chance(420) { // a few summaries are far longer than the rest
+		linkText, linkHTML := reuse(g, &w.pages, 970, g.newPage).link()
+		text, html = text+", "+linkText, html+", "+linkHTML
+	}
+	return text, html
 }
 
 func (g *Generator) categorize() {
 	w, id := g.wiki, g.nextID()
-	category := reuse(g, &w.categories, 500, func() page { return newPage(14, w.category+g.words(3)) })
+	category := reuse(g, &w.categories, 600, func() page { return newPage(14, w.category+g.words(4)) })
 	text, html := g.page.link()
 	g.open("categorize", category, id, text+" "+w.categorized)
 	g.add(`,"notify_url":"https://`, w.domain, "/w/index.php?diff=", itoa(w.revision), "&oldid=0&rcid=", id, `"`)
