@@ -1,0 +1,134 @@
+package sse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// Sink stores a [Bridge]'s records and its position. A *producer.Checkpointed
+// is one. Its methods are called one at a time.
+//
+// An error that wraps [millrace.ErrUnavailable] is retried, unless it comes
+// from the first Open. A [*millrace.RefusedError] from Commit means that the
+// checkpoint has not moved. Any other error is final.
+type Sink interface {
+	// Open takes the bridge's name over and returns its last checkpoint, or nil.
+	// It is called again after a failed Commit, and returns
+	// [millrace.ErrSuperseded] once a newer instance has opened.
+	Open(ctx context.Context) (checkpoint []byte, err error)
+
+	// Commit stores the messages, which may be none, and the checkpoint
+	// together. It keeps none of their bytes after it returns.
+	Commit(ctx context.Context, batch []millrace.Message, checkpoint []byte) error
+}
+
+// Bridge copies a feed into Kafka, and commits its position together with the
+// records. Killed at any moment and started again anywhere, it stores every
+// event exactly once, provided that the feed replays from an id.
+//
+// The Source's Logger, OnReject and DrainTimeout serve the whole Bridge.
+type Bridge struct {
+	Source Source
+	Sink   Sink
+
+	// Topic receives the records. It must exist.
+	Topic string
+
+	// Map, when not nil, is called for each event, in order, with the record as
+	// it would be stored: Topic, the event's Key, and its Data as the Value. It
+	// may change any field, or return false to drop the event, whose position is
+	// stored all the same. An error goes to [Source.OnReject]. Map must keep
+	// neither m nor its bytes, nor later change those that it put there.
+	Map func(e Event, m *millrace.Message) (keep bool, err error)
+
+	// Feed names the feed in the checkpoint, and a checkpoint with another name
+	// is refused. The default is the URL's host and path, or the Rule's choice.
+	// Set it to the old name when a feed moves.
+	Feed string
+
+	// CommitInterval is the least time between commits, except on a backlog.
+	// A longer one compresses better, and delays records more.
+	// The default is 150 ms.
+	CommitInterval time.Duration
+
+	// Backoff spaces out the attempts to reach Kafka: by default from 100 ms to 2 s.
+	Backoff millrace.Backoff
+
+	// OnError is told of each error that Run survives: a lost connection,
+	// a Kafka outage, an [ErrGap]. Calls never overlap.
+	OnError func(error)
+
+	running atomic.Bool
+	stats   counters
+}
+
+// Stats counts what a [Bridge] has done, over all its runs.
+type Stats struct {
+	Written     int64 // records committed
+	Skipped     int64 // events dropped by the Rule, by Types or by Map
+	Failed      int64 // events that OnReject passed over
+	Retries     int64 // failed attempts to reach Kafka
+	Connections int64 // to the feed
+	Gaps        int64 // see [ErrGap]
+	Lag         int64 // records read and not yet committed
+
+	LastProgress time.Time // of the last commit
+}
+
+type counters struct {
+	written, skipped, failed, retries, connections, gaps, lag atomic.Int64
+
+	lastProgress atomic.Pointer[time.Time]
+}
+
+// Stats may be called at any time, from any goroutine.
+func (b *Bridge) Stats() Stats {
+	c := &b.stats
+	return Stats{
+		Written: c.written.Load(), Skipped: c.skipped.Load(), Failed: c.failed.Load(),
+		Retries: c.retries.Load(), Connections: c.connections.Load(), Gaps: c.gaps.Load(), Lag: c.lag.Load(),
+		LastProgress: *cmp.Or(c.lastProgress.Load(), new(time.Time)),
+	}
+}
+
+// Run takes over from any older instance with the same Sink name, and copies
+// the feed from the stored position on. It waits out Kafka outages of any
+// length, in bounded memory.
+//
+// When ctx is cancelled, or the feed ends with 204, Run commits what it has
+// read and returns nil. It returns [millrace.ErrSuperseded] at its first commit
+// after a newer instance has taken over. It does not close the Sink.
+func (b *Bridge) Run(ctx context.Context) error {
+	switch {
+	case b.Sink == nil:
+		return errors.New("sse: Bridge.Sink is required")
+	case b.Topic == "":
+		return errors.New("sse: Bridge.Topic is required")
+	case b.CommitInterval < 0:
+		return errors.New("sse: Bridge.CommitInterval is negative")
+	case b.Backoff.Min < 0 || b.Backoff.Max < 0:
+		return errors.New("sse: Bridge.Backoff is negative")
+	case !b.running.CompareAndSwap(false, true):
+		return errors.New("sse: this Bridge is already running")
+	}
+	defer b.running.Store(false)
+	defer b.stats.lag.Store(0)
+
+	c, err := newCopier(b)
+	if err != nil {
+		return err
+	}
+	if err := c.resume(ctx); err != nil {
+		if ctx.Err() != nil {
+			return nil // nothing has been read
+		}
+		return fmt.Errorf("sse: starting the bridge to %q: %w", c.topic, err)
+	}
+	return c.run(ctx)
+}

@@ -1,0 +1,273 @@
+package sse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// healthyAfter is how long a connection with no events must last to count as a success.
+const healthyAfter = 10 * time.Second
+
+// A reader is one Run of a Source: the retry loop, and each event's way from
+// the decoder to the handler.
+type reader struct {
+	Source
+	handler Handler
+	dialer  *dialer
+	name    string // the URL, fit to show
+
+	// mu is held while the cursor is used, and from inspecting an event until
+	// the cursor has passed it. Whoever holds it sees a position that matches
+	// what the handler has been given.
+	mu     sync.Mutex
+	cursor Cursor
+
+	// passed, if set, is called under mu after each Advance.
+	passed func(skipped bool)
+
+	hooks sync.Mutex // keeps calls of OnReject and OnError apart
+
+	connected bool // at least once
+	healthy   bool // the last connection was
+	buf       []byte
+}
+
+// rejection is an error from OnMessage that should go to OnReject.
+type rejection struct{ error }
+
+func newReader(s Source, h Handler) (*reader, error) {
+	u, err := s.complete()
+	if err != nil {
+		return nil, err
+	}
+	s.Types = slices.Clone(s.Types)
+	r := &reader{Source: s, handler: h, dialer: newDialer(&s, u), name: shownURL(s.URL), buf: make([]byte, readSize)}
+	r.cursor, err = r.newCursor()
+	return r, err
+}
+
+func (r *reader) newCursor() (Cursor, error) {
+	u := *r.dialer.url
+	if r.Rule == nil {
+		return &idCursor{feed: strings.ToLower(u.Host) + strings.TrimSuffix(u.EscapedPath(), "/"), id: r.LastEventID}, nil
+	}
+	cursor, err := r.Rule.Cursor(&u)
+	if err != nil {
+		return nil, r.wrap(err)
+	}
+	return cursor, nil
+}
+
+func (r *reader) wrap(err error) error { return fmt.Errorf("sse: %s: %w", r.name, err) }
+
+func (r *reader) run(life *lifetime) error {
+	defer r.dialer.close()
+	giveUp := time.Now().Add(r.ConnectTimeout)
+	for failures := 0; life.read.Err() == nil; {
+		patience := r.ConnectTimeout
+		if !r.connected {
+			patience = time.Until(giveUp)
+		}
+		r.healthy = false
+		err := r.connect(life, patience)
+		cause, retry := err.(lost) //nolint:errorlint // a handler's error is final, whatever it wraps
+		switch {
+		case errors.Is(err, errEnd):
+			r.Logger.Info("the feed has ended", "feed", r.name)
+			return nil
+		case !retry:
+			return r.wrap(err)
+		case life.read.Err() != nil:
+			return nil
+		}
+
+		if failures++; r.healthy {
+			failures = 1
+		}
+		pause := r.Backoff.Delay(failures)
+		if refusal, ok := errors.AsType[*StatusError](err); ok {
+			pause = max(pause, refusal.retryAfter)
+		}
+		// An attempt with next to no time left would only hide the cause.
+		if !r.connected && time.Until(giveUp) < pause+r.ConnectTimeout/10 {
+			return r.wrap(fmt.Errorf("cannot connect: %w", cause.error))
+		}
+		if !errors.Is(err, errReconnect) {
+			r.report(r.wrap(cause.error), "retry_in", pause)
+		}
+		sleep(life.read, pause)
+	}
+	return nil
+}
+
+var errReconnect = errors.New("the Rule asked for a new connection")
+
+// connect reads one connection to its end, and returns why it ended.
+func (r *reader) connect(life *lifetime, patience time.Duration) error {
+	ctx, cancel := context.WithCancel(life.read)
+	defer cancel()
+	req := r.dialer.request(ctx)
+	r.mu.Lock()
+	r.cursor.Request(req)
+	r.mu.Unlock()
+
+	timeout := time.AfterFunc(patience, cancel)
+	resp, err := r.dialer.open(req)
+	if !timeout.Stop() && errors.Is(err, context.Canceled) {
+		return lost{fmt.Errorf("no response within Source.ConnectTimeout, %v", r.ConnectTimeout)}
+	}
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+
+	r.connected = true
+	r.Logger.Info("connected to the feed", "feed", r.name)
+	r.mu.Lock()
+	r.cursor.Opened(resp.Header)
+	r.mu.Unlock()
+	if r.handler.OnOpen != nil {
+		err = r.handler.OnOpen(life.work)
+	}
+	if err == nil {
+		opened := time.Now()
+		err = r.read(life, req, resp.Body, cancel)
+		r.healthy = r.healthy || time.Since(opened) >= healthyAfter
+	}
+	cancel()
+	if r.handler.OnClose == nil {
+		return err
+	}
+	_, retry := err.(lost) //nolint:errorlint // as in run
+	if !retry {
+		life.stopReading() // which bounds OnClose
+	}
+	switch closeErr := r.handler.OnClose(life.work); {
+	case closeErr == nil || errors.Is(err, closeErr):
+		return err
+	case retry:
+		return closeErr
+	default:
+		return errors.Join(err, closeErr)
+	}
+}
+
+func (r *reader) read(life *lifetime, req *http.Request, body io.Reader, cancel func()) error {
+	dec := newDecoder(req.Header.Get("Last-Event-ID"), r.MaxEventSize)
+	defer dec.close()
+	defer func() {
+		if dec.retry > 0 {
+			r.Backoff = millrace.Backoff{Min: dec.retry, Max: max(dec.retry, r.Backoff.Max)}
+		}
+	}()
+	yield := func(f *frame) error {
+		if life.work.Err() != nil {
+			return fmt.Errorf("events that were read are left unhandled: %w", context.Cause(life.work))
+		}
+		return r.dispatch(life.work, f)
+	}
+
+	// The timer runs only during a Read, so that a slow handler cannot trip it.
+	idle := time.AfterFunc(time.Hour, cancel)
+	idle.Stop()
+	for {
+		if r.IdleTimeout > 0 {
+			idle.Reset(r.IdleTimeout)
+		}
+		n, readErr := body.Read(r.buf)
+		silent := r.IdleTimeout > 0 && !idle.Stop()
+		if err := dec.decode(r.buf[:n], readErr != nil && life.read.Err() == nil, yield); err != nil {
+			return err
+		}
+		switch {
+		case silent:
+			return lost{fmt.Errorf("silent for Source.IdleTimeout, %v", r.IdleTimeout)}
+		case life.read.Err() != nil:
+			return lost{life.read.Err()}
+		case errors.Is(readErr, io.EOF):
+			return lost{errors.New("the server closed the connection")}
+		case readErr != nil:
+			return lost{fmt.Errorf("connection lost: %w", r.dialer.redact.error(readErr))}
+		}
+	}
+}
+
+// dispatch takes one frame to wherever it goes, and moves the cursor past it.
+func (r *reader) dispatch(ctx context.Context, f *frame) error {
+	if f.kind == frameComment {
+		if r.handler.OnComment != nil {
+			r.handler.OnComment(f.Data)
+		}
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+
+	verdict, cause := r.cursor.Inspect(&f.Event)
+	if cause != nil && verdict != Reject {
+		r.report(r.wrap(r.dialer.redact.error(cause)))
+	}
+	switch {
+	case verdict == Reconnect:
+		return lost{errReconnect}
+	case verdict == Drop:
+	case f.kind == frameID || len(r.Types) > 0 && !slices.Contains(r.Types, f.Type):
+		verdict, r.healthy = Drop, true
+	case f.kind == frameTooLarge:
+		verdict, cause = Reject, fmt.Errorf("%w: the limits are %d bytes (Source.MaxEventSize) and %d lines", millrace.ErrTooLarge, r.MaxEventSize, maxLines)
+	case verdict == Deliver:
+		r.healthy = true
+		if r.handler.OnMessage == nil {
+			break
+		}
+		err := r.handler.OnMessage(ctx, f.Event)
+		if rejected, ok := err.(rejection); ok { //nolint:errorlint // never wrapped
+			verdict, cause = Reject, rejected.error
+		} else if err != nil {
+			return err
+		}
+	}
+	if verdict == Reject {
+		if err := r.reject(ctx, f.Event, cause); err != nil {
+			return err
+		}
+	}
+	r.cursor.Advance()
+	if r.passed != nil {
+		r.passed(verdict == Drop && f.kind != frameID)
+	}
+	return nil
+}
+
+// reject returns nil if the event is to be passed over.
+func (r *reader) reject(ctx context.Context, e Event, cause error) error {
+	if r.OnReject == nil {
+		return fmt.Errorf("the event with id %.300q: %w; to skip such an event or set it aside, set Source.OnReject", e.ID, cause)
+	}
+	r.hooks.Lock()
+	defer r.hooks.Unlock()
+	if err := r.OnReject(ctx, e, cause); err != nil {
+		return fmt.Errorf("the event with id %.300q: %w", e.ID, err)
+	}
+	r.Logger.Warn("passing over a rejected event", "feed", r.name, "id", fmt.Sprintf("%.300s", e.ID), "error", cause)
+	return nil
+}
+
+// report tells of an error that Run survives.
+func (r *reader) report(err error, attrs ...any) {
+	r.Logger.Warn("carrying on after an error", append([]any{"error", err}, attrs...)...)
+	if r.handler.OnError != nil {
+		r.hooks.Lock()
+		defer r.hooks.Unlock()
+		r.handler.OnError(err)
+	}
+}

@@ -1,0 +1,161 @@
+package sse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// Source says where a feed is and how to stay connected to it. Only URL is
+// required. It is a plain value: each Run has a position of its own.
+//
+// The URL's user, password and query, and the values of Header, are taken for
+// secrets. They are left out of errors, logs and checkpoints, and of a printed
+// Source, and are not sent on when a redirect leads to another host.
+type Source struct {
+	// URL is the feed's http or https address.
+	URL string
+
+	// Header is added to every request.
+	Header http.Header
+
+	// Contact is an email address or URL at which the feed's operators can reach
+	// you. It goes into the default User-Agent. Wikimedia asks for one.
+	Contact string
+
+	// Client makes the requests, for a custom proxy or TLS, or for a transport
+	// that renews a token. Its Timeout must be zero, since a feed has no end.
+	Client *http.Client
+
+	// LastEventID is where to start. A Bridge's checkpoint wins over it.
+	LastEventID string
+
+	// Rule, when not nil, replaces the standard way to resume.
+	Rule Rule
+
+	// Types lists the event types to deliver. Empty means all.
+	Types []string
+
+	// MaxEventSize limits an event's data, in bytes. The default is 16 MiB.
+	// An event may also have at most 100,000 lines.
+	MaxEventSize int
+
+	// OnReject decides about an event that cannot be handed on: one past the
+	// limits (the error wraps [millrace.ErrTooLarge], and Data holds only its
+	// start), one that the Rule cannot read, and in a [Bridge] one that Map
+	// fails on or Kafka refuses. Return nil to go on without the event, after
+	// setting it aside if you wish, or an error to end Run. If OnReject is nil,
+	// Run ends with an error that gives the event's id.
+	//
+	// Calls never overlap. After a crash it may see an event again.
+	OnReject func(ctx context.Context, e Event, cause error) error
+
+	// ConnectTimeout limits the wait for a response. Until the first connection
+	// succeeds it also limits all attempts together, so that a wrong URL fails.
+	// The default is 8 s.
+	ConnectTimeout time.Duration
+
+	// IdleTimeout is how long the feed may be silent before Run reconnects. Time
+	// spent in a handler or waiting for Kafka does not count. The default is
+	// 2 minutes; a negative value means no limit.
+	IdleTimeout time.Duration
+
+	// Backoff spaces out connections: by default from 250 ms to 30 s. It starts
+	// over after a connection that brought a new event or lasted 10 s. The feed's
+	// retry field replaces Min, and Retry-After is honored, each up to an hour.
+	Backoff millrace.Backoff
+
+	// DrainTimeout is how long, after Run is cancelled, what has been read may
+	// take to be handled or stored. The default is 10 s.
+	DrainTimeout time.Duration
+
+	// Logger is told of connections, and of errors that Run survives.
+	// Nil is silent.
+	Logger *slog.Logger
+}
+
+// Run reads the feed and calls h, reconnecting and resuming whenever the
+// connection is lost or the server answers 408, 429 or 5xx.
+//
+// It returns nil when the server answers 204 No Content, or when ctx is
+// cancelled and the events already read have been handled. Any other status is
+// a [*StatusError]. The position is in memory only: see [Bridge] for one that
+// survives a restart.
+func (s Source) Run(ctx context.Context, h Handler) error {
+	r, err := newReader(s, h)
+	if err != nil {
+		return err
+	}
+	life := newLifetime(ctx, r.DrainTimeout)
+	defer life.end()
+	return r.run(life)
+}
+
+// Format prints the feed's address without its secrets, for every verb.
+func (s Source) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "sse.Source{%s}", shownURL(s.URL)) }
+
+// LogValue logs the feed's address without its secrets.
+func (s Source) LogValue() slog.Value { return slog.StringValue(shownURL(s.URL)) }
+
+// complete checks the settings, fills in the defaults, and parses the URL.
+func (s *Source) complete() (*url.URL, error) {
+	u, ok := parseURL(s.URL)
+	switch {
+	case s.URL == "":
+		return nil, errors.New("sse: Source.URL is required")
+	case !ok:
+		return nil, errors.New("sse: Source.URL is not a valid URL of the form http[s]://host/path")
+	case s.Rule == nil && NeedsRule(s.URL):
+		return nil, fmt.Errorf("sse: %s: %w", shownURL(s.URL), errNeedsRule)
+	case s.Client != nil && s.Client.Timeout != 0:
+		return nil, errors.New("sse: Source.Client.Timeout would cut the feed: leave it zero, and use ConnectTimeout and IdleTimeout")
+	case s.Rule != nil && s.LastEventID != "":
+		return nil, errors.New("sse: Source.LastEventID cannot be used with a Rule, which chooses where to start")
+	case !fitsHeader(s.LastEventID):
+		return nil, errors.New("sse: Source.LastEventID holds a control character")
+	case !fitsHeader(s.Contact):
+		return nil, errors.New("sse: Source.Contact holds a control character")
+	case s.MaxEventSize < 0 || s.MaxEventSize > 1<<30:
+		return nil, errors.New("sse: Source.MaxEventSize must be between 0 and 1 GiB")
+	case s.ConnectTimeout < 0:
+		return nil, errors.New("sse: Source.ConnectTimeout is negative")
+	case s.DrainTimeout < 0:
+		return nil, errors.New("sse: Source.DrainTimeout is negative")
+	case s.Backoff.Min < 0 || s.Backoff.Max < 0:
+		return nil, errors.New("sse: Source.Backoff is negative")
+	}
+	header := http.Header{}
+	for name, values := range s.Header {
+		switch {
+		case strings.EqualFold(name, "Last-Event-ID"):
+			return nil, errors.New("sse: Source.Header must not hold Last-Event-ID: set Source.LastEventID")
+		case !fitsHeader(strings.Join(values, "")):
+			return nil, fmt.Errorf("sse: Source.Header: the value of %q holds a control character", name)
+		}
+		for _, v := range values {
+			header.Add(name, v)
+		}
+	}
+	s.Header = header
+	s.MaxEventSize = cmp.Or(s.MaxEventSize, 16<<20)
+	s.ConnectTimeout = cmp.Or(s.ConnectTimeout, 8*time.Second)
+	s.IdleTimeout = cmp.Or(s.IdleTimeout, 2*time.Minute)
+	s.DrainTimeout = cmp.Or(s.DrainTimeout, 10*time.Second)
+	s.Backoff.Min = cmp.Or(s.Backoff.Min, 250*time.Millisecond)
+	s.Backoff.Max = cmp.Or(s.Backoff.Max, max(30*time.Second, s.Backoff.Min))
+	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
+	return u, nil
+}
+
+func parseURL(raw string) (*url.URL, bool) {
+	u, err := url.Parse(raw)
+	return u, err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
+}

@@ -1,0 +1,232 @@
+package wikimedia
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/sse"
+)
+
+const (
+	positionVersion = 1
+
+	// A partition is idle once a connection has carried this much of the live
+	// feed and nothing new from it. Sooner, its backlog might be yet to come.
+	idleAfter = 5 * time.Minute
+
+	// An idle partition resumes this long before the connection that found it so.
+	idleMargin = 10 * time.Minute
+
+	retention = 7 * 24 * time.Hour // the least that Wikimedia keeps
+
+	// settleEvents is how many events are asked what time it is on the feed.
+	settleEvents = 3
+)
+
+// saved is the cursor's stored form.
+type saved struct {
+	Version int `json:"version"`
+
+	// Start is where the feed was first joined. Nothing resumes before it.
+	Start int64 `json:"start"`
+
+	// Partitions are those that the server listed for Streams.
+	Streams    []string     `json:"streams,omitempty"`
+	Partitions []*partition `json:"partitions,omitempty"`
+}
+
+// A cursor is the position in a feed of Wikimedia's.
+type cursor struct {
+	saved
+	feed    string
+	streams []string // in the URL
+
+	// When this connection opened, by the server's clock and by ours.
+	openedThere, openedHere time.Time
+
+	// After joining the live feed: how many more events may correct Start, and
+	// the newest of them so far.
+	settling int
+	newest   int64
+
+	next   arrival // inspected
+	nextIn *partition
+}
+
+func (c *cursor) Feed() string { return c.feed }
+
+func (c *cursor) MarshalJSON() ([]byte, error) { return json.Marshal(&c.saved) }
+
+func (c *cursor) UnmarshalJSON(data []byte) error {
+	var s saved
+	err := json.Unmarshal(data, &s)
+	switch {
+	case s.Version > positionVersion:
+		return fmt.Errorf("wikimedia: the position has version %d, and this release reads up to %d: upgrade millrace", s.Version, positionVersion)
+	case err != nil || s.Version < 1 || slices.Contains(s.Partitions, nil):
+		return errors.New("wikimedia: not a position in Wikimedia's feed: give this bridge's sink a new name to start afresh")
+	}
+	for _, p := range s.Partitions {
+		p.ids = map[uint64]struct{}{}
+		for _, span := range p.Seen {
+			for hash := range span.hashes {
+				p.ids[hash] = struct{}{}
+			}
+		}
+	}
+	c.saved = s
+	return nil
+}
+
+func (c *cursor) from(p *partition) int64 { return max(c.Start, p.From) }
+
+// listed reports whether the partitions of the URL's streams are known.
+func (c *cursor) listed() bool { return len(c.Partitions) > 0 && slices.Equal(c.Streams, c.streams) }
+
+// Request asks for every partition by time. The header replaces the server's
+// own list of topics, so it is left out until the server has shown that list.
+func (c *cursor) Request(req *http.Request) {
+	query := req.URL.Query()
+	query.Del("since")
+	if c.listed() {
+		var list []entry
+		for _, p := range c.Partitions {
+			list = append(list, entry{p.Topic, p.Partition, c.from(p)})
+		}
+		header, _ := json.Marshal(list) // strings and numbers cannot fail
+		req.Header.Set("Last-Event-ID", string(header))
+	} else if c.Start > 0 {
+		query.Set("since", strconv.FormatInt(c.reached(), 10))
+	}
+	req.URL.RawQuery = query.Encode()
+}
+
+// reached is the latest time from which any partition resumes.
+func (c *cursor) reached() int64 {
+	t := c.Start
+	for _, p := range c.Partitions {
+		t = max(t, p.From)
+	}
+	return t
+}
+
+func (c *cursor) Opened(header http.Header) {
+	c.openedHere = time.Now()
+	var err error
+	if c.openedThere, err = http.ParseTime(header.Get("Date")); err != nil {
+		c.openedThere = c.openedHere
+	}
+	if c.Start == 0 {
+		c.Start, c.settling = c.openedThere.UnixMilli()-rewind, settleEvents
+	}
+	for _, p := range c.Partitions {
+		p.joined, p.active = false, false
+	}
+}
+
+func (c *cursor) Inspect(e *sse.Event) (sse.Verdict, error) {
+	c.nextIn = nil
+	switch e.Type {
+	case "":
+		return sse.Drop, nil
+	case "error":
+		return sse.Drop, fmt.Errorf("wikimedia: the server reports an error: %.300q", e.Data)
+	}
+	a := parse(e.ID, e.Data)
+	if a.time == 0 {
+		return sse.Reject, errors.New("wikimedia: not an event of Wikimedia's: its id has no timestamp for its meta.topic")
+	}
+	p := c.find(a.topic, a.partition)
+	if p == nil || !c.listed() {
+		changed := len(c.Partitions) > 0 && !c.listed()
+		c.list(e.ID)
+		if changed {
+			return sse.Reconnect, nil // with a position for each partition
+		}
+		p = c.find(a.topic, a.partition)
+	}
+	if p.repeat(a) {
+		return sse.Drop, nil
+	}
+	c.next, c.nextIn, e.Key = a, p, a.page
+	if a.canary {
+		return sse.Drop, c.gap(p, a)
+	}
+	return sse.Deliver, c.gap(p, a)
+}
+
+func (c *cursor) find(topic string, number int64) *partition {
+	for _, p := range c.Partitions {
+		if p.Topic == topic && p.Partition == number {
+			return p
+		}
+	}
+	return nil
+}
+
+// list takes the partitions from an event's id, which names them all. One that
+// is new starts at the time that the others have reached.
+func (c *cursor) list(id string) {
+	var from int64
+	if len(c.Partitions) > 0 {
+		from = c.reached()
+	}
+	var partitions []*partition
+	if c.listed() {
+		partitions = c.Partitions
+	}
+	for e := range entries(id) {
+		p := c.find(e.Topic, e.Partition)
+		if p == nil {
+			p = &partition{Topic: e.Topic, Partition: e.Partition, From: from, ids: map[uint64]struct{}{}}
+		}
+		if !slices.Contains(partitions, p) {
+			partitions = append(partitions, p)
+		}
+	}
+	c.Streams, c.Partitions = c.streams, partitions
+}
+
+// gap looks at a partition's first new event on a connection. A replay always
+// brings the newest event again, unless the server no longer has it.
+func (c *cursor) gap(p *partition, a arrival) error {
+	from := c.from(p)
+	switch {
+	case p.joined || a.offset == p.Offset+1:
+		return nil
+	case p.Newest >= from && a.time > p.Newest:
+		from = p.Newest
+	case c.openedThere.Sub(time.UnixMilli(from)) < retention || a.time < from+time.Hour.Milliseconds():
+		return nil
+	}
+	return fmt.Errorf("wikimedia: %w: %q no longer goes back to %s, so its events from then until %s are missing",
+		sse.ErrGap, p.Topic, time.UnixMilli(from).UTC().Format(time.RFC3339), time.UnixMilli(a.time).UTC().Format(time.RFC3339))
+}
+
+func (c *cursor) Advance() {
+	p, a := c.nextIn, c.next
+	if p == nil {
+		return
+	}
+	// The live end is earlier than the Date header says if the feed lags, or is
+	// a recording.
+	if c.settling > 0 {
+		c.settling--
+		c.newest = max(c.newest, a.time)
+		c.Start = max(min(c.openedThere.UnixMilli(), c.newest)-rewind, 1)
+	}
+	p.add(a, c.Start, maxIDs/len(c.Partitions))
+
+	if opened := c.openedThere; p.Newest > opened.Add(idleAfter).UnixMilli() && time.Since(c.openedHere) > idleAfter {
+		for _, other := range c.Partitions {
+			if !other.active {
+				other.moveTo(opened.Add(-idleMargin).UnixMilli())
+			}
+		}
+	}
+}

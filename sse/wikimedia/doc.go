@@ -1,0 +1,26 @@
+// Package wikimedia reads Wikimedia's EventStreams without losing or repeating
+// an event.
+//
+//	source := wikimedia.Source("recentchange")
+//	source.Contact = "ops@example.org"
+//	bridge := sse.Bridge{Source: source, Sink: sink, Topic: "edits"}
+//	err := bridge.Run(ctx)
+//
+// # Guarantees
+//
+// Sending Wikimedia's id back, as the standard says, loses events: the id is a
+// time, several events share one, and it has no position for the datacenter
+// that is idle. On every reconnect and restart, [Rule] instead asks both
+// datacenters for a time shortly before the newest event that each has sent,
+// and drops the repeats by meta.id.
+//
+// Canary and error events are never delivered. An event's Key is its page's
+// address, meta.uri, so Kafka keeps one page's changes in the order in which
+// the feed sent them.
+//
+// A stream that is added to the URL starts at the time that the others have
+// reached. A position older than what the server still holds, which is 7 days
+// or more, is reported as [sse.ErrGap].
+//
+// [RecentChange] decodes the events of the recentchange stream.
+package wikimedia

@@ -1,0 +1,81 @@
+package wikimedia
+
+import (
+	"hash/fnv"
+
+	"github.com/tidwall/gjson"
+)
+
+// An arrival is what the cursor needs to know of an event.
+type arrival struct {
+	topic     string
+	partition int64
+	offset    int64 // on the cluster that serves this connection
+	time      int64 // Kafka's timestamp in milliseconds, or 0 if the id gives none
+	hash      uint64
+	page      string
+	canary    bool
+}
+
+// parse reads the event's meta object and its id, each in one pass.
+func parse(id, data string) arrival {
+	var a arrival
+	identity := data // the schema does not require meta.id
+	gjson.Get(data, "meta").ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "uri":
+			a.page = value.Str
+		case "id":
+			if value.Str != "" {
+				identity = value.Str
+			}
+		case "domain":
+			a.canary = value.Str == "canary"
+		case "topic":
+			a.topic = value.Str
+		case "partition":
+			a.partition = value.Int()
+		case "offset":
+			a.offset = value.Int()
+		}
+		return true
+	})
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(identity))
+	a.hash = h.Sum64()
+
+	for e := range entries(id) {
+		if e.Topic == a.topic && e.Partition == a.partition {
+			a.time = max(e.Timestamp-1, 0) // the server adds 1, which is what loses events
+			break
+		}
+	}
+	return a
+}
+
+// An entry is one element of an event's id, or of Last-Event-ID.
+type entry struct {
+	Topic     string `json:"topic"`
+	Partition int64  `json:"partition"`
+	Timestamp int64  `json:"timestamp"`
+}
+
+func entries(id string) func(yield func(entry) bool) {
+	return func(yield func(entry) bool) {
+		gjson.Parse(id).ForEach(func(_, object gjson.Result) bool {
+			var e entry
+			object.ForEach(func(key, value gjson.Result) bool {
+				switch key.Str {
+				case "topic":
+					e.Topic = value.Str
+				case "partition":
+					e.Partition = value.Int()
+				case "timestamp":
+					e.Timestamp = value.Int()
+				}
+				return true
+			})
+			return e.Topic == "" || yield(e)
+		})
+	}
+}
