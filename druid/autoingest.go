@@ -1,0 +1,204 @@
+package druid
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// TopicSource tells [AutoIngest] which topics exist. admin.Watcher is one.
+type TopicSource interface {
+	// Snapshots yields every topic: at once, freshly listed, and again after
+	// each change. It yields an error for a listing that fails, and ends if that
+	// is final or when ctx ends. Several ranges may be under way at a time.
+	Snapshots(ctx context.Context) iter.Seq2[[]millrace.TopicInfo, error]
+}
+
+// AutoIngest keeps a supervisor, and so a datasource, for every topic.
+//
+// It compares the topics that exist with the supervisors that exist, so it
+// misses nothing while it is stopped or Druid is away. It marks the supervisors
+// that it creates and leaves all others alone. It never deletes data or
+// terminates a supervisor. Run one per Owner and set of topics.
+//
+// Druid keeps offsets by topic name, so it would skip the first records of a
+// topic that was deleted and created again. AutoIngest suspends such a
+// supervisor, and restarts it from the new topic's beginning if that provably
+// repeats nothing. Otherwise the topic is in [StateNeedsDecision] until
+// [AutoIngest.Repair] is called.
+//
+// Its methods are safe for concurrent use. Do not change or copy it once it runs.
+type AutoIngest struct {
+	Client Client
+	Topics TopicSource
+
+	// Brokers lists Kafka's host:port addresses as Druid sees them. It is required.
+	Brokers []string
+
+	// Include and Exclude choose topics by name: nil includes all and excludes
+	// none. Names that start with an underscore, as internal ones do, are chosen
+	// only by an Include that starts with "^_". The supervisor of a topic that is
+	// no longer chosen is left as it is.
+	Include, Exclude *regexp.Regexp
+
+	// Spec gives a topic's Spec, whose Topic and Brokers may be left empty. It is
+	// called often, and must give equal Specs for equal topics. The default is
+	// the zero Spec.
+	Spec func(millrace.TopicInfo) Spec `json:"-"`
+
+	// Owner goes into the marks. The default is the list of Brokers, which keeps
+	// two Kafka clusters that share a Druid apart. Set it if Brokers may change.
+	Owner string
+
+	// MaxSupervisors caps this Owner's running supervisors. The default is 50.
+	MaxSupervisors int
+
+	// SpareSlots is the number of task slots left free for rollovers and other
+	// work. The default is 1, and a negative number leaves none.
+	SpareSlots int
+
+	// Interval is the time between checks of Druid while no topic changes.
+	// The default is 10 s.
+	Interval time.Duration
+
+	// Backoff spaces out the retries of a topic that fails. The default is 1 s to 5 min.
+	Backoff millrace.Backoff
+
+	// DrainTimeout is how long a change that is under way may take once ctx is
+	// cancelled. The default is 10 s.
+	DrainTimeout time.Duration
+
+	// OnError receives the errors that Run survives, and each topic that comes to
+	// be failed, stalled or in need of a decision. Run's goroutine calls it.
+	OnError func(error) `json:"-"`
+
+	stats atomic.Pointer[Stats]
+}
+
+// Stats is a snapshot of what an [AutoIngest] has done and found.
+type Stats struct {
+	// Topics has every chosen topic, and every deleted one whose supervisor remains, by name.
+	Topics []TopicStatus
+
+	Written int64 // changes made to supervisors
+	Failed  int64 // errors survived
+	Lag     int64 // the sum of the topics' known lags
+
+	// LastProgress is when the topics were last compared with Druid.
+	LastProgress time.Time
+}
+
+// Stats returns the state after Run's latest comparison.
+func (a *AutoIngest) Stats() Stats {
+	stats := *cmp.Or(a.stats.Load(), &Stats{})
+	stats.Topics = slices.Clone(stats.Topics)
+	return stats
+}
+
+// Run keeps the supervisors in step with the topics until ctx is cancelled, and
+// then returns nil. It returns an error for a bad setting, if Druid cannot be
+// reached at the start, or if Topics ends. It outlasts any later outage, and one
+// topic's failure does not hold up the others. Work that is cut short by
+// cancelling or by a crash is finished by the next Run.
+func (a *AutoIngest) Run(ctx context.Context) error {
+	p, err := a.planner()
+	if err == nil {
+		err = p.reach(ctx)
+	}
+	if err == nil {
+		return wrap(newLoop(p, a).run(ctx), "auto-ingest")
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil
+	}
+	return wrap(err, "auto-ingest")
+}
+
+// Plan is a dry run: it returns each topic's state and what Run would do next,
+// and changes nothing.
+func (a *AutoIngest) Plan(ctx context.Context) (Plan, error) {
+	p, steps, err := a.survey(ctx)
+	var plan Plan
+	for _, s := range steps {
+		if s.State == StateRunning && s.Action == "" {
+			s.show(p.inspect(ctx, s.Datasource))
+		}
+		plan = append(plan, s.TopicStatus)
+	}
+	return plan, wrap(err, "plan")
+}
+
+// Repair restarts the supervisor of a topic in [StateNeedsDecision] from the
+// topic's beginning. No record is lost, but those that Druid had already read
+// from the new topic are stored twice. A topic in any other state is refused.
+//
+// Repair works with or without Run, also from another process.
+func (a *AutoIngest) Repair(ctx context.Context, topic string) error {
+	_, steps, err := a.survey(ctx)
+	if err != nil {
+		return wrap(err, "repair %q", topic)
+	}
+	switch i := slices.IndexFunc(steps, func(s step) bool { return s.Topic == topic }); {
+	case i < 0:
+		err = fmt.Errorf("%w: it does not exist, or Include and Exclude leave it out", millrace.ErrUnknownTopic)
+	case steps[i].repair == nil:
+		err = fmt.Errorf("it needs no decision: its state is %s", steps[i].State)
+	default:
+		err = steps[i].repair(ctx, ctx)
+	}
+	return wrap(err, "repair %q", topic)
+}
+
+// survey compares the topics with Druid once.
+func (a *AutoIngest) survey(ctx context.Context) (*planner, []step, error) {
+	p, err := a.planner()
+	if err == nil {
+		err = p.reach(ctx)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	topics, err := p.list(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	steps, err := p.plan(ctx, topics, nil)
+	return p, steps, err
+}
+
+// planner checks the settings and copies them, with their defaults.
+func (a *AutoIngest) planner() (*planner, error) {
+	switch {
+	case a.Topics == nil:
+		return nil, errors.New("AutoIngest.Topics is nil: use an admin.Watcher")
+	case a.MaxSupervisors < 0:
+		return nil, errors.New("AutoIngest.MaxSupervisors is negative")
+	case a.Interval < 0 || a.DrainTimeout < 0:
+		return nil, errors.New("AutoIngest.Interval or DrainTimeout is negative")
+	}
+	if err := checkBrokers("AutoIngest", a.Brokers); err != nil {
+		return nil, err
+	}
+	return &planner{
+		client:  a.Client,
+		source:  a.Topics,
+		brokers: slices.Clone(a.Brokers),
+		include: a.Include,
+		exclude: a.Exclude,
+		specFor: a.Spec,
+		owner:   cmp.Or(a.Owner, strings.Join(slices.Sorted(slices.Values(a.Brokers)), ",")),
+		limit:   cmp.Or(a.MaxSupervisors, 50),
+		spare:   max(cmp.Or(a.SpareSlots, 1), 0),
+		pure:    map[string]string{},
+		health:  map[string]Status{},
+	}, nil
+}

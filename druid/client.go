@@ -1,0 +1,264 @@
+package druid
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+const (
+	readTimeout = 30 * time.Second
+	// Changes queue for one lock in the Overlord, which a stuck task can hold for 80 s.
+	writeTimeout = 3 * time.Minute
+	maxAttempts  = 5
+	maxRedirects = 5
+	maxReply     = 256 << 20
+)
+
+// Client says how to reach a Druid cluster. It holds no state, so it can be
+// copied and used concurrently. Printing or logging it shows only its address.
+//
+// A read or a query that finds Druid unavailable is tried five times. A change
+// is tried again only if Druid cannot have begun it. Cancelling a call
+// abandons it, though Druid may still finish a change that it has received.
+type Client struct {
+	// URL is the Router's address, such as "http://localhost:8888". The Router
+	// needs druid.router.managementProxy.enabled=true for all but queries.
+	URL string
+
+	// Overlord and Broker, when set, take URL's place for supervisors and for
+	// queries respectively.
+	Overlord, Broker string
+
+	// Username and Password are sent as HTTP basic authentication.
+	Username string
+	Password millrace.Secret
+
+	// HTTPClient sends the requests: set it for a private certificate authority
+	// or a client certificate. The default is [http.DefaultClient].
+	HTTPClient *http.Client `json:"-"`
+
+	// TrustedHosts names the other Overlords, which a follower redirects to.
+	// A Client with a Username or an HTTPClient follows redirects only to these
+	// host names and those of its addresses. None follows one from HTTPS to HTTP.
+	TrustedHosts []string
+
+	// Backoff spaces out retries. The default is 100 ms to 10 s.
+	Backoff millrace.Backoff
+
+	// Logger receives retries and all that [AutoIngest] does. Nil is silent.
+	Logger *slog.Logger `json:"-"`
+}
+
+// Format prints the address under every verb, without any login written into it.
+func (c Client) Format(f fmt.State, _ rune) {
+	address := "no valid address"
+	if u, err := parseAddress("URL", cmp.Or(c.URL, c.Overlord, c.Broker)); err == nil {
+		address = u.String()
+	}
+	_, _ = fmt.Fprintf(f, "druid.Client(%s)", address)
+}
+
+// LogValue logs what Format prints.
+func (c Client) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
+
+func (c Client) log() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
+
+// parseAddress never repeats an address that may hold a secret.
+func parseAddress(field, address string) (*url.URL, error) {
+	if strings.ContainsAny(address, "@?#") {
+		return nil, fmt.Errorf("Client.%s must hold no login, query or fragment: use Username and Password", field)
+	}
+	u, err := url.Parse(strings.TrimRight(address, "/"))
+	if err != nil || u.Hostname() == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return nil, fmt.Errorf("Client.%s is %q: want an address such as http://localhost:8888", field, address)
+	}
+	return u, nil
+}
+
+// request is one call of Druid's API.
+type request struct {
+	method, path string // path is escaped, and may end in a query
+	body         []byte
+	repeatable   bool // doing it twice does no harm
+}
+
+// send returns a successful response, whose body the caller closes.
+func (c Client) send(ctx context.Context, r request) (*http.Response, error) {
+	field, address := "Overlord", c.Overlord
+	if strings.HasPrefix(r.path, sqlPath) {
+		field, address = "Broker", c.Broker
+	}
+	if address == "" {
+		field, address = "URL", c.URL
+	}
+	base, err := parseAddress(field, address)
+	if err != nil {
+		return nil, err
+	}
+	for attempt := 1; ; attempt++ {
+		resp, err := c.follow(ctx, base.String()+r.path, r)
+		if err == nil {
+			return resp, nil
+		}
+		err = fmt.Errorf("%s: %w", base, err)
+		retry := errors.Is(err, millrace.ErrUnavailable) && (r.repeatable || notBegun(err))
+		if !retry || attempt == maxAttempts || ctx.Err() != nil {
+			return nil, err
+		}
+		c.log().DebugContext(ctx, "druid: retrying", "path", r.path, "error", err)
+		if cause := sleep(ctx, c.Backoff.Delay(attempt)); cause != nil {
+			return nil, fmt.Errorf("%w: %w", cause, err)
+		}
+	}
+}
+
+// notBegun reports whether a request failed before any leader could act on it.
+func notBegun(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial" || answered(err, http.StatusServiceUnavailable, "")
+}
+
+// follow makes one attempt. It follows redirects itself because net/http drops
+// the login between two Overlords, yet sends the body to any host.
+func (c Client) follow(ctx context.Context, target string, r request) (*http.Response, error) {
+	client := *cmp.Or(c.HTTPClient, http.DefaultClient)
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	for range maxRedirects {
+		req, err := http.NewRequestWithContext(ctx, r.method, target, bytes.NewReader(r.body))
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set("Content-Type", "application/json")
+		// Compressing a large result costs the Broker more time than sending it.
+		req.Header.Set("Accept-Encoding", "identity")
+		if c.Username != "" {
+			req.SetBasicAuth(c.Username, string(c.Password))
+		}
+		resp, err := client.Do(req)
+		if err != nil {
+			return nil, transportError(err)
+		}
+		if resp.StatusCode/100 == 2 {
+			return resp, nil
+		}
+		refusal := readError(resp)
+		resp.Body.Close()
+		next, err := resp.Location()
+		switch {
+		case err != nil || resp.StatusCode/100 != 3:
+			return nil, refusal
+		case resp.StatusCode != http.StatusTemporaryRedirect && resp.StatusCode != http.StatusPermanentRedirect:
+			return nil, fmt.Errorf("HTTP %d points at %s://%s, and is no leader's redirect: use Druid's own address", resp.StatusCode, next.Scheme, next.Host)
+		case req.URL.Scheme == "https" && next.Scheme != "https":
+			return nil, fmt.Errorf("refusing a redirect from HTTPS to %s://%s", next.Scheme, next.Host)
+		case !c.trusts(next.Hostname()):
+			return nil, fmt.Errorf("redirected to %q: add it to Client.TrustedHosts if it may see the login", next.Hostname())
+		}
+		target = next.String()
+	}
+	return nil, fmt.Errorf("%w: the Overlords keep redirecting to each other", millrace.ErrUnavailable)
+}
+
+func (c Client) trusts(host string) bool {
+	if c.Username == "" && c.HTTPClient == nil {
+		return true // there is no login to give away
+	}
+	hosts := slices.Clone(c.TrustedHosts)
+	for _, address := range []string{c.URL, c.Overlord, c.Broker} {
+		if u, err := url.Parse(address); err == nil && u.Host != "" {
+			hosts = append(hosts, u.Hostname())
+		}
+	}
+	return slices.ContainsFunc(hosts, func(h string) bool { return strings.EqualFold(h, host) })
+}
+
+func transportError(err error) error {
+	if u, ok := errors.AsType[*url.Error](err); ok {
+		err = u.Err
+	}
+	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	op, ok := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(err, context.Canceled):
+		return err
+	case badCertificate, errors.Is(err, http.ErrSchemeMismatch), ok && op.Op == "remote error":
+		return fmt.Errorf("%w: %w", millrace.ErrAuthentication, err)
+	}
+	return fmt.Errorf("%w: %w", millrace.ErrUnavailable, err)
+}
+
+// get reads a path of the Overlord's API into reply.
+func (c Client) get(ctx context.Context, path string, reply any) error {
+	return c.call(ctx, readTimeout, request{method: http.MethodGet, path: path, repeatable: true}, reply)
+}
+
+// post changes something through the Overlord's API.
+func (c Client) post(ctx context.Context, path string, body []byte, reply any) error {
+	return c.call(ctx, writeTimeout, request{method: http.MethodPost, path: path, body: body}, reply)
+}
+
+func (c Client) call(ctx context.Context, timeout time.Duration, r request, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	r.path = "/druid/indexer/v1" + r.path
+	resp, err := c.send(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
+	if err != nil {
+		return transportError(err)
+	}
+	if len(body) > maxReply {
+		return fmt.Errorf("the reply to %s is %w: over %d MiB", r.path, millrace.ErrTooLarge, maxReply>>20)
+	}
+	if err := decode(body, reply); err != nil {
+		return fmt.Errorf("the reply of %s is not an Overlord's: %w", resp.Request.URL, err)
+	}
+	return nil
+}
+
+// decode is json.Unmarshal that keeps the numbers in untyped values exact.
+func decode(data []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	return decoder.Decode(into)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// poll calls check until it reports true or fails, or ctx ends.
+func poll(ctx context.Context, check func() (bool, error)) error {
+	for start := time.Now(); ; {
+		if done, err := check(); done || err != nil {
+			return err
+		}
+		// The pause adds a tenth at most to the wait.
+		if err := sleep(ctx, min(max(time.Since(start)/10, 50*time.Millisecond), time.Second)); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package druid
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"unicode"
+
+	"github.com/millrace/millrace"
+)
+
+// Error is a refusal or failure that Druid reported. With [errors.Is], status
+// 401 is [millrace.ErrAuthentication], 403 is [millrace.ErrNotAuthorized], and
+// 429, 502 and 503 are [millrace.ErrUnavailable].
+type Error struct {
+	// StatusCode is the HTTP status. It is 404 for an unknown supervisor.
+	StatusCode int
+
+	// Category classifies a query's error, such as "INVALID_INPUT" or "TIMEOUT".
+	// It is empty where Druid gives none.
+	Category string
+
+	// Message is Druid's own.
+	Message string
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("%s (HTTP %d)", oneLine(cmp.Or(e.Message, http.StatusText(e.StatusCode))), e.StatusCode)
+}
+
+// Unwrap returns the sentinel for the status, if it has one.
+func (e *Error) Unwrap() error {
+	switch e.StatusCode {
+	case http.StatusUnauthorized:
+		return millrace.ErrAuthentication
+	case http.StatusForbidden:
+		return millrace.ErrNotAuthorized
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable:
+		return millrace.ErrUnavailable
+	}
+	return nil
+}
+
+// readError reads any of Druid's error bodies: the query envelope, a lone
+// "error" field, plain text or Jetty's HTML.
+func readError(resp *http.Response) *Error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+	var envelope struct{ Error, ErrorMessage, Category string }
+	_ = json.Unmarshal(body, &envelope)
+	return &Error{
+		StatusCode: resp.StatusCode,
+		Category:   envelope.Category,
+		Message:    cmp.Or(envelope.ErrorMessage, envelope.Error, strings.TrimSpace(string(body))),
+	}
+}
+
+// answered reports whether err is Druid's answer with this status and a
+// message that contains text.
+func answered(err error, status int, text string) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.StatusCode == status && strings.Contains(e.Message, text)
+}
+
+// oneLine makes text from a server or a record fit for an error or a terminal.
+func oneLine(text string) string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	line := []rune(strings.Join(words, " "))
+	if len(line) > 500 {
+		return string(line[:500]) + "…"
+	}
+	return string(line)
+}
+
+// wrap names the package and the operation in an error that leaves the package.
+func wrap(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("druid: %s: %w", fmt.Sprintf(format, args...), err)
+}

@@ -1,0 +1,289 @@
+package druid
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// loop is one Run. Steps run in goroutines of their own and hand their results
+// to the loop's, which alone touches its fields, and only between passes: so a
+// pass never plans from a listing that is older than a finished step.
+type loop struct {
+	*planner
+	interval, drainTimeout time.Duration
+	backoff                millrace.Backoff
+	onError                func(error)
+	publish                func(*Stats)
+
+	workers sync.WaitGroup
+	results chan func() // each is run by the loop
+	stale   bool        // a pass is due
+
+	topics []millrace.TopicInfo
+	listed bool // topics is set
+	fatal  error
+
+	busy       map[string]step    // by topic
+	failures   map[string]failure // by topic
+	written    map[string]time.Time
+	inspecting bool
+	steps      []step
+	shown      map[string]TopicStatus
+	stats      Stats
+}
+
+// failure is a topic's run of failed steps.
+type failure struct {
+	step  step
+	topic millrace.TopicInfo
+	count int
+	retry time.Time
+}
+
+func newLoop(p *planner, a *AutoIngest) *loop {
+	return &loop{
+		planner:      p,
+		interval:     cmp.Or(a.Interval, 10*time.Second),
+		drainTimeout: cmp.Or(a.DrainTimeout, 10*time.Second),
+		backoff:      millrace.Backoff{Min: cmp.Or(a.Backoff.Min, time.Second), Max: cmp.Or(a.Backoff.Max, 5*time.Minute)},
+		onError:      a.OnError,
+		publish:      a.stats.Store,
+		results:      make(chan func()),
+		busy:         map[string]step{},
+		failures:     map[string]failure{},
+		written:      map[string]time.Time{},
+	}
+}
+
+func (l *loop) run(ctx context.Context) error {
+	drain, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	l.workers.Go(func() { l.watch(ctx) })
+
+	ticker := time.NewTicker(l.interval)
+	defer ticker.Stop()
+	var retry <-chan time.Time
+	for outages := 0; l.fatal == nil && ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case apply := <-l.results:
+			apply()
+		case <-retry:
+			l.stale = true
+		case <-ticker.C:
+			l.stale = true
+			l.inspectAll(ctx)
+		}
+		l.applyReady()
+		if !l.stale || !l.listed || l.fatal != nil {
+			continue
+		}
+		l.stale = false
+		if err := l.pass(ctx, drain); err == nil {
+			outages, retry = 0, l.nextRetry()
+		} else if ctx.Err() == nil {
+			outages++
+			retry = time.After(l.backoff.Delay(outages))
+			l.report(err)
+		}
+	}
+
+	stop()
+	timer := time.AfterFunc(l.drainTimeout, abandon)
+	l.workers.Wait()
+	if !timer.Stop() {
+		return cmp.Or(l.fatal, errors.New("a change was still under way after DrainTimeout; the next Run finishes it"))
+	}
+	return l.fatal
+}
+
+// deliver has the loop call apply, unless it is ending.
+func (l *loop) deliver(ctx context.Context, apply func()) {
+	select {
+	case l.results <- apply:
+	case <-ctx.Done():
+	}
+}
+
+// applyReady lets one pass serve all the results that are waiting.
+func (l *loop) applyReady() {
+	for {
+		select {
+		case apply := <-l.results:
+			apply()
+		default:
+			return
+		}
+	}
+}
+
+func (l *loop) watch(ctx context.Context) {
+	var last error
+	for topics, err := range l.source.Snapshots(ctx) {
+		last = err
+		l.deliver(ctx, func() {
+			if err != nil {
+				l.report(err)
+				return
+			}
+			l.topics, l.listed, l.stale = topics, true, true
+		})
+	}
+	if ctx.Err() == nil {
+		l.deliver(ctx, func() { l.fatal = cmp.Or(last, errSourceEnded) })
+	}
+}
+
+func (l *loop) pass(ctx, drain context.Context) error {
+	existing := make(map[string]millrace.TopicInfo, len(l.topics))
+	for _, t := range l.topics {
+		existing[t.Name] = t
+	}
+	// What happens to a topic is not left to wait for an earlier failure's retry.
+	maps.DeleteFunc(l.failures, func(name string, f failure) bool { return f.topic != existing[name] })
+	fixed := maps.Clone(l.busy)
+	for name, f := range l.failures {
+		if time.Now().Before(f.retry) {
+			fixed[name] = f.step
+		}
+	}
+	steps, err := l.plan(ctx, l.topics, fixed)
+	if err != nil {
+		return err
+	}
+	for _, s := range steps {
+		if _, ok := fixed[s.Topic]; ok {
+			continue
+		}
+		if s.run == nil {
+			delete(l.failures, s.Topic)
+			continue
+		}
+		l.busy[s.Topic] = s
+		l.workers.Go(func() {
+			err := s.run(ctx, drain)
+			if ctx.Err() == nil {
+				l.deliver(ctx, func() { l.finish(s, existing[s.Topic], err) })
+			}
+		})
+	}
+	l.steps, l.stats.LastProgress = steps, time.Now()
+	l.show()
+	return nil
+}
+
+func (l *loop) finish(s step, topic millrace.TopicInfo, err error) {
+	delete(l.busy, s.Topic)
+	l.stale = true
+	if err == nil {
+		delete(l.failures, s.Topic)
+		delete(l.health, s.Datasource)
+		l.written[s.Datasource] = time.Now()
+		l.stats.Written++
+		l.client.log().Info("druid: "+s.Action+" done", "topic", s.Topic, "datasource", s.Datasource, "reason", s.Reason)
+		return
+	}
+	f := failure{step: step{TopicStatus: s.TopicStatus}, topic: topic, count: l.failures[s.Topic].count + 1}
+	f.retry = time.Now().Add(l.backoff.Delay(f.count))
+	if !errors.Is(err, errOvertaken) {
+		f.step = f.step.fails(fmt.Errorf("%s: %w", s.Action, err))
+		l.report(fmt.Errorf("topic %q: %s: %w", s.Topic, s.Action, err))
+	}
+	l.failures[s.Topic] = f
+}
+
+// nextRetry fires when the first failed topic is due.
+func (l *loop) nextRetry() <-chan time.Time {
+	wait := l.interval
+	for name, f := range l.failures {
+		if _, busy := l.busy[name]; !busy {
+			wait = min(wait, time.Until(f.retry))
+		}
+	}
+	if wait == l.interval {
+		return nil
+	}
+	return time.After(wait)
+}
+
+// inspectAll asks after each running supervisor, off the path of new topics.
+func (l *loop) inspectAll(ctx context.Context) {
+	if l.inspecting {
+		return
+	}
+	var ids []string
+	for _, s := range l.steps {
+		// For a moment after a change, every supervisor looks stalled.
+		if s.State == StateRunning && time.Since(l.written[s.Datasource]) > min(l.interval, 5*time.Second) {
+			ids = append(ids, s.Datasource)
+		}
+	}
+	l.inspecting = true
+	began := time.Now()
+	l.workers.Go(func() {
+		health := map[string]Status{}
+		for _, id := range ids {
+			health[id] = l.inspect(ctx, id)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		l.deliver(ctx, func() {
+			maps.DeleteFunc(health, func(id string, _ Status) bool { return l.written[id].After(began) })
+			l.health, l.inspecting = health, false
+			l.show()
+		})
+	})
+}
+
+// show publishes the states, and announces those that have changed.
+func (l *loop) show() {
+	shown := make(map[string]TopicStatus, len(l.steps))
+	l.stats.Topics, l.stats.Lag = nil, 0
+	for _, s := range l.steps {
+		if health, ok := l.health[s.Datasource]; ok && s.State == StateRunning {
+			s.show(health)
+		}
+		shown[s.Topic] = s.TopicStatus
+		l.stats.Topics = append(l.stats.Topics, s.TopicStatus)
+		l.stats.Lag += max(s.Lag, 0)
+
+		if before := l.shown[s.Topic]; before.State == s.State && (before.Action == "" || s.State != StateWaiting) {
+			continue
+		}
+		_, reported := l.failures[s.Topic]
+		switch {
+		case reported, s.Action == "create":
+		case s.State == StateFailed, s.State == StateStalled, s.State == StateNeedsDecision:
+			l.report(fmt.Errorf("topic %q: %s: %s", s.Topic, s.State, s.Reason))
+		default:
+			l.client.log().Info("druid: topic is "+string(s.State), "topic", s.Topic, "datasource", s.Datasource, "reason", s.Reason)
+		}
+	}
+	l.shown = shown
+	l.publishStats()
+}
+
+func (l *loop) publishStats() {
+	stats := l.stats
+	l.publish(&stats)
+}
+
+func (l *loop) report(err error) {
+	err = wrap(err, "auto-ingest")
+	l.stats.Failed++
+	l.publishStats()
+	l.client.log().Warn(err.Error())
+	if l.onError != nil {
+		l.onError(err)
+	}
+}

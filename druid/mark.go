@@ -1,0 +1,77 @@
+package druid
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+const (
+	markKey     = "millrace"
+	markVersion = 1
+)
+
+// Why AutoIngest keeps a supervisor suspended.
+const (
+	holdStopping  = "stopping"  // its topic went or changed, and its tasks may still run
+	holdDeleted   = "deleted"   // its tasks had ended while there was no such topic
+	holdUndecided = "undecided" // it may have read from a new topic of the same name
+)
+
+// mark is all that AutoIngest stores: an entry in the supervisor's context.
+type mark struct {
+	Version int    `json:"version"`
+	Owner   string `json:"owner"`
+
+	// Datasource exposes a copy of the spec, made under another name, as foreign.
+	Datasource string `json:"datasource"`
+
+	// TopicID is the topic that the stored offsets belong to.
+	TopicID string `json:"topicId"`
+
+	// SpecHash identifies the Spec, and Revision counts the times one was posted.
+	SpecHash string `json:"specHash"`
+	Revision int    `json:"revision"`
+
+	// RejectedHash identifies a Spec that was rolled back because its tasks failed.
+	RejectedHash string `json:"rejectedHash,omitempty"`
+
+	// StaySuspended remembers that an operator's suspension came before the Hold.
+	Hold          string `json:"hold,omitempty"`
+	StaySuspended bool   `json:"staySuspended,omitempty"`
+}
+
+// markOf returns a spec's mark, which is zero if it has none.
+func markOf(spec object) (m mark, err error) {
+	stored := at[any](spec, "context", markKey)
+	if stored == nil {
+		return mark{}, nil
+	}
+	err = json.Unmarshal(encode(stored), &m)
+	if m.Version > markVersion {
+		return mark{}, fmt.Errorf("its mark has version %d, and this millrace reads up to %d: upgrade millrace", m.Version, markVersion)
+	}
+	known := m.Hold == "" || m.Hold == holdStopping || m.Hold == holdDeleted || m.Hold == holdUndecided
+	if err != nil || m.Version < 1 || !known {
+		return mark{}, errors.New("its mark in context." + markKey + " is damaged: restore it from the supervisor's history")
+	}
+	return m, nil
+}
+
+// on returns spec with the mark, suspended if asked or if the mark holds it.
+func (m mark) on(spec object, suspend bool) object {
+	m.Version, m.Datasource = markVersion, datasourceOf(spec)
+	var stored object
+	_ = decode(encode(m), &stored)
+	return merged(unmarked(spec), object{"suspended": suspend || m.Hold != "", "context": object{markKey: stored}})
+}
+
+func unmarked(spec object) object {
+	return merged(spec, object{"suspended": nil, "context": object{markKey: nil}})
+}
+
+func hashOf(spec object) string {
+	sum := sha256.Sum256(encode(spec))
+	return fmt.Sprintf("%x", sum[:12])
+}

@@ -1,0 +1,58 @@
+package druid
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+)
+
+// State is where a topic stands with [AutoIngest].
+type State string
+
+// The states of a topic.
+const (
+	StateRunning       State = "running"        // its supervisor runs, with no known problem
+	StateStalled       State = "stalled"        // its supervisor has a [Status.Problem]
+	StateWaiting       State = "waiting"        // it is to be ingested once there is room
+	StateSuspended     State = "suspended"      // an operator suspended its supervisor
+	StateDeleted       State = "deleted"        // it is gone, and its supervisor is suspended
+	StateRepairing     State = "repairing"      // it was created again, and is being seen to
+	StateNeedsDecision State = "needs-decision" // see [AutoIngest.Repair]
+	StateForeign       State = "foreign"        // its datasource has somebody else's supervisor
+	StateFailed        State = "failed"         // its Spec is invalid, or Druid refused it
+)
+
+// TopicStatus is one topic's line in a [Plan] or in [Stats].
+type TopicStatus struct {
+	Topic, Datasource string
+	State             State
+
+	// Action is what is due or under way, if anything: "create", "update",
+	// "roll back", "suspend", "check", "reset" or "resume".
+	Action string
+
+	// Reason explains the Action, or else the State.
+	Reason string
+
+	// Lag is as in [Status]: -1 when unknown.
+	Lag int64
+}
+
+// Plan lists topics by name.
+type Plan []TopicStatus
+
+// String returns the plan as a table.
+func (p Plan) String() string {
+	var table, out strings.Builder
+	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(w, "TOPIC\tDATASOURCE\tSTATE\tACTION\tREASON")
+	for _, t := range p {
+		_, _ = fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", oneLine(t.Topic), oneLine(t.Datasource), t.State, cmp.Or(t.Action, "-"), oneLine(t.Reason))
+	}
+	_ = w.Flush()
+	for line := range strings.Lines(table.String()) {
+		out.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return out.String()
+}

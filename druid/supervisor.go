@@ -1,0 +1,299 @@
+package druid
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Supervisor is a supervisor as Druid holds it.
+type Supervisor struct {
+	ID, Datasource string
+
+	// Topic is the topic that it reads, or its pattern between slashes.
+	Topic string
+
+	Suspended bool
+
+	// Spec is Druid's own rendering of the spec, with every default filled in
+	// and any secret among the consumer properties hidden.
+	Spec json.RawMessage
+}
+
+// Supervisors lists, by ID, the supervisors that the user may write to.
+func (c Client) Supervisors(ctx context.Context) ([]Supervisor, error) {
+	specs, err := c.specs(ctx)
+	var list []Supervisor
+	for _, id := range slices.Sorted(maps.Keys(specs)) {
+		list = append(list, describe(id, specs[id]))
+	}
+	return list, wrap(err, "list supervisors")
+}
+
+// Supervisor returns one supervisor. An unknown id gives an [*Error] with status 404.
+func (c Client) Supervisor(ctx context.Context, id string) (Supervisor, error) {
+	spec, err := c.spec(ctx, id)
+	if err != nil {
+		return Supervisor{}, wrap(err, "get supervisor %q", id)
+	}
+	return describe(id, spec), nil
+}
+
+func describe(id string, spec object) Supervisor {
+	hidden := object{}
+	properties := at[object](spec, "spec", "ioConfig", "consumerProperties")
+	for name := range properties {
+		if isSecret(name) || name == providerKey && at[string](properties, name, "type") != "environment" {
+			hidden[name] = "[redacted]"
+		}
+	}
+	if len(hidden) > 0 {
+		spec = merged(spec, ioConfig(object{"consumerProperties": hidden}))
+	}
+	return Supervisor{ID: id, Datasource: datasourceOf(spec), Topic: topicOf(spec), Suspended: suspended(spec), Spec: encode(spec)}
+}
+
+// Submit creates the supervisor named [Spec.Name], or updates it.
+//
+// An unchanged spec restarts nothing, a suspended supervisor stays suspended,
+// and an update that Druid fails to apply leaves the previous spec running.
+// A change of topic is refused, even after Terminate, because the stored
+// offsets would make Druid drop the new topic's rows.
+//
+// Success means that Druid has stored the spec. [Client.WaitQueryable] tells
+// whether rows arrive.
+func (c Client) Submit(ctx context.Context, spec Spec) error {
+	return wrap(c.submit(ctx, spec), "submit %q", spec.Name())
+}
+
+func (c Client) submit(ctx context.Context, s Spec) error {
+	spec, err := s.build()
+	if err != nil {
+		return err
+	}
+	previous, err := c.spec(ctx, s.Name())
+	last := previous
+	if answered(err, http.StatusNotFound, "") {
+		last, err = c.lastSpec(ctx, s.Name())
+	}
+	if err = cmp.Or(err, sameTopic(last, spec)); err != nil {
+		return err
+	}
+	spec["suspended"] = suspended(previous)
+	if err := c.replace(ctx, previous, spec); err != nil {
+		return err
+	}
+	c.warnDropped(ctx, s)
+	return nil
+}
+
+func sameTopic(held, spec object) error {
+	if held != nil && topicOf(held) != topicOf(spec) {
+		return fmt.Errorf("datasource %q holds the offsets of topic %q, so it cannot read %q: choose another Datasource",
+			datasourceOf(spec), topicOf(held), topicOf(spec))
+	}
+	return nil
+}
+
+// replace posts spec in place of previous, which is nil for a new supervisor.
+func (c Client) replace(ctx context.Context, previous, spec object) error {
+	err := c.put(ctx, spec)
+	if err == nil || previous == nil || ctx.Err() != nil {
+		return err
+	}
+	// Druid stops the old supervisor before it builds the new one, so a failure
+	// can leave none.
+	if _, missing := c.spec(ctx, datasourceOf(spec)); !answered(missing, http.StatusNotFound, "") {
+		return err
+	}
+	if failed := c.put(ctx, previous); failed != nil {
+		return fmt.Errorf("%w; the supervisor is gone, and restoring it failed too: %w", err, failed)
+	}
+	return fmt.Errorf("%w; the previous spec is restored", err)
+}
+
+func (c Client) put(ctx context.Context, spec object) error {
+	var reply struct{ ID string }
+	if err := c.post(ctx, "/supervisor?skipRestartIfUnmodified=true", encode(spec), &reply); err != nil {
+		return err
+	}
+	if reply.ID != datasourceOf(spec) {
+		return fmt.Errorf("the reply names supervisor %q, not %q", reply.ID, datasourceOf(spec))
+	}
+	return nil
+}
+
+// warnDropped logs the fields of a submitted Patch that Druid did not keep.
+func (c Client) warnDropped(ctx context.Context, s Spec) {
+	patch, _ := s.patch()
+	if patch == nil || c.Logger == nil {
+		return
+	}
+	var compare func(sent, held object, path string)
+	compare = func(sent, held object, path string) {
+		for key, value := range sent {
+			if _, kept := held[key]; !kept && value != nil {
+				c.Logger.WarnContext(ctx, "druid: Druid dropped a field of Spec.Patch", "datasource", s.Name(), "field", path+key)
+			} else if inner, ok := held[key].(object); ok {
+				compare(at[object](sent, key), inner, path+key+".")
+			}
+		}
+	}
+	if held, err := c.spec(ctx, s.Name()); err == nil {
+		compare(patch, held, "")
+	}
+}
+
+// Suspend makes the supervisor's tasks stop reading and publish, which they
+// finish after it returns. Suspending twice is no error.
+func (c Client) Suspend(ctx context.Context, id string) error {
+	return wrap(c.command(ctx, id, "suspend"), "suspend %q", id)
+}
+
+// Resume lets a suspended supervisor go on from its stored offsets. Resuming
+// twice is no error. Suspend and Resume together restart a supervisor.
+func (c Client) Resume(ctx context.Context, id string) error {
+	return wrap(c.command(ctx, id, "resume"), "resume %q", id)
+}
+
+// Reset forgets the stored offsets, so the supervisor reads the topic from the
+// start and stores again whatever it had read and Kafka still has.
+//
+// It first suspends the supervisor and waits for its tasks to publish, so that
+// no row is lost. If it is cancelled, the supervisor may stay suspended.
+func (c Client) Reset(ctx context.Context, id string) error {
+	before, err := c.stop(ctx, id)
+	if err == nil {
+		err = c.command(ctx, id, "reset")
+	}
+	if err == nil && !suspended(before) {
+		err = c.command(ctx, id, "resume")
+	}
+	return wrap(err, "reset %q", id)
+}
+
+// Terminate removes the supervisor, once its tasks have published and ended.
+// The data and the stored offsets stay. Terminating twice is no error. If it
+// is cancelled, the supervisor may stay suspended.
+func (c Client) Terminate(ctx context.Context, id string) error {
+	// Druid's own terminate leaves a task running that has only just started.
+	_, err := c.stop(ctx, id)
+	if err == nil {
+		err = c.command(ctx, id, "terminate")
+	}
+	if answered(err, http.StatusNotFound, id) {
+		return nil
+	}
+	return wrap(err, "terminate %q", id)
+}
+
+// stop suspends a supervisor, waits for its tasks to end, and returns its spec from before.
+func (c Client) stop(ctx context.Context, id string) (object, error) {
+	spec, err := c.spec(ctx, id)
+	if err == nil {
+		err = c.command(ctx, id, "suspend")
+	}
+	if err == nil {
+		err = c.awaitTasks(ctx, datasourceOf(spec))
+	}
+	return spec, err
+}
+
+func (c Client) command(ctx context.Context, id, verb string) error {
+	path, err := supervisorPath(id)
+	if err == nil {
+		err = c.post(ctx, path+"/"+verb, nil, &object{})
+	}
+	if answered(err, http.StatusBadRequest, "is already") {
+		return nil
+	}
+	return err
+}
+
+// read gets a supervisor's resource, such as "/status".
+func (c Client) read(ctx context.Context, id, resource string, reply any) error {
+	path, err := supervisorPath(id)
+	if err != nil {
+		return err
+	}
+	return c.get(ctx, path+resource, reply)
+}
+
+func supervisorPath(id string) (string, error) {
+	if id == "" || id[0] == '.' || strings.Contains(id, "/") || slices.Contains(reservedNames, id) {
+		return "", errors.New("no supervisor can be addressed by this id")
+	}
+	return "/supervisor/" + url.PathEscape(id), nil
+}
+
+func suspended(spec object) bool { return at[bool](spec, "suspended") }
+
+// trimmed drops the second copy of the spec's parts, which Druid gives at the top level.
+func trimmed(spec object) object {
+	if spec["spec"] != nil {
+		delete(spec, "dataSchema")
+		delete(spec, "ioConfig")
+		delete(spec, "tuningConfig")
+	}
+	return spec
+}
+
+func (c Client) spec(ctx context.Context, id string) (spec object, err error) {
+	err = c.read(ctx, id, "", &spec)
+	return trimmed(spec), err
+}
+
+// specs returns every supervisor's spec by its id.
+func (c Client) specs(ctx context.Context) (map[string]object, error) {
+	var list []struct {
+		ID   string
+		Spec object
+	}
+	if err := c.get(ctx, "/supervisor?full", &list); err != nil {
+		if answered(err, http.StatusNotFound, "") {
+			err = fmt.Errorf("%w; is this an Overlord, or a Router with druid.router.managementProxy.enabled=true?", err)
+		}
+		return nil, err
+	}
+	specs := make(map[string]object, len(list))
+	for _, s := range list {
+		specs[s.ID] = trimmed(s.Spec)
+	}
+	return specs, nil
+}
+
+// version is an entry of a supervisor's history. A termination has no datasource.
+type version struct {
+	Spec    object
+	Version time.Time
+}
+
+// history returns a supervisor's versions, newest first.
+func (c Client) history(ctx context.Context, id string) (versions []version, err error) {
+	if err = c.read(ctx, id, "/history", &versions); answered(err, http.StatusNotFound, "") {
+		return nil, nil
+	}
+	for _, v := range versions {
+		trimmed(v.Spec)
+	}
+	return versions, err
+}
+
+// lastSpec returns the spec that a terminated supervisor last had, or nil.
+func (c Client) lastSpec(ctx context.Context, id string) (object, error) {
+	versions, err := c.history(ctx, id)
+	for _, v := range versions {
+		if datasourceOf(v.Spec) != "" {
+			return v.Spec, nil
+		}
+	}
+	return nil, err
+}
