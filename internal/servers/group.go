@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -76,6 +77,7 @@ func (g *group) start(name string, cmd *exec.Cmd) (*process, error) {
 	go func() {
 		defer close(p.done)
 		p.err = cmd.Wait()
+		runtime.KeepAlive(g) // collecting the guard would look like this program's end
 	}()
 	g.processes = append(g.processes, p)
 	return p, nil

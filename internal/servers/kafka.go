@@ -217,6 +217,8 @@ func (k *Kafka) Tool(ctx context.Context, class string, args ...string) *exec.Cm
 		if k.jvm, err = kafkaJVM(ctx, nil); err == nil {
 			k.group, err = newGroup("", "tools")
 		}
+	} else if k.group.closed { // written only by Close, which holds k.mu
+		err = errors.New("servers: cannot run a tool after Close")
 	}
 	if err != nil {
 		return &exec.Cmd{Path: "java", Err: err}
