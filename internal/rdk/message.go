@@ -1,0 +1,82 @@
+//go:build cgo
+
+package rdk
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+)
+
+// CheckTopic refuses a name that Kafka would, and that the binding may panic on.
+func CheckTopic(name string) error {
+	if name == "" {
+		return errors.New("the topic name is empty")
+	}
+	legal := len(name) <= 249 && name != "." && name != ".."
+	for i := 0; legal && i < len(name); i++ {
+		c := name[i]
+		legal = 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '.' || c == '_' || c == '-'
+	}
+	if !legal {
+		return fmt.Errorf("%.260q is not a topic name: use up to 249 of a-z, A-Z, 0-9, '.', '_' and '-'", name)
+	}
+	return nil
+}
+
+// FromKafka converts a consumed record. It shares the record's bytes.
+func FromKafka(k *kafka.Message) millrace.Message {
+	m := millrace.Message{
+		Topic:     *k.TopicPartition.Topic,
+		Key:       k.Key,
+		Value:     k.Value,
+		Time:      k.Timestamp,
+		Partition: k.TopicPartition.Partition,
+		Offset:    int64(k.TopicPartition.Offset),
+	}
+	if len(k.Headers) > 0 {
+		m.Headers = make([]millrace.Header, len(k.Headers))
+		for i, header := range k.Headers {
+			m.Headers[i] = millrace.Header(header)
+		}
+	}
+	return m
+}
+
+// ToKafka fills k from a message that is to be sent. It shares m's bytes.
+func ToKafka(k *kafka.Message, m *millrace.Message) error {
+	if err := CheckTopic(m.Topic); err != nil {
+		return err
+	}
+	k.TopicPartition = kafka.TopicPartition{Topic: &m.Topic, Partition: kafka.PartitionAny}
+	k.Key, k.Value, k.Timestamp = m.Key, m.Value, m.Time
+	if m.Pinned {
+		if m.Partition < 0 {
+			return fmt.Errorf("Message.Partition is %d, but a pinned message needs one from 0 up", m.Partition)
+		}
+		k.TopicPartition.Partition = m.Partition
+	}
+	if len(m.Headers) > 0 {
+		k.Headers = make([]kafka.Header, len(m.Headers))
+		for i, header := range m.Headers {
+			if strings.IndexByte(header.Key, 0) >= 0 {
+				return fmt.Errorf("header name %q holds a NUL byte, at which librdkafka would cut it", header.Key)
+			}
+			k.Headers[i] = kafka.Header(header)
+		}
+	}
+	return nil
+}
+
+// Size returns the bytes in a message's key, value and headers.
+func Size(m *millrace.Message) int {
+	size := len(m.Key) + len(m.Value)
+	for _, header := range m.Headers {
+		size += len(header.Key) + len(header.Value)
+	}
+	return size
+}

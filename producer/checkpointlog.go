@@ -1,0 +1,288 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// The stored format: two keys for each name, all in partition 0.
+const (
+	ownerKey      = "owner/"      // a random token of the newest instance
+	checkpointKey = "checkpoint/" // the caller's bytes
+	versionHeader = "millrace.version"
+	logVersion    = "1"
+)
+
+const (
+	// stepTimeout bounds each step of Open that needs only a working cluster.
+	stepTimeout = 15 * time.Second
+	// hiddenTimeout bounds the wait for another name's open transaction.
+	hiddenTimeout = 2 * time.Minute
+)
+
+var errFormat = errors.New("unknown format")
+
+// logSettings keep the topic small: Kafka compacts only closed segments, and
+// keeps transaction markers for delete.retention.ms.
+var logSettings = [][2]string{
+	{"cleanup.policy", "compact"},
+	{"segment.bytes", "8388608"},
+	{"segment.ms", "600000"},
+	{"delete.retention.ms", "600000"},
+}
+
+// checkpointLog is one name's view of the checkpoint topic.
+type checkpointLog struct {
+	cluster            millrace.Cluster
+	topic, name, token string
+	claimed            bool // the token has been written
+}
+
+func (l *checkpointLog) record(key string, value []byte) millrace.Message {
+	return millrace.Message{
+		Topic: l.topic, Pinned: true, Key: []byte(key + l.name), Value: value,
+		Headers: []millrace.Header{{Key: versionHeader, Value: []byte(logVersion)}},
+	}
+}
+
+// claim makes sure of the topic and writes the owner token, outside any transaction.
+func (l *checkpointLog) claim(ctx context.Context) error {
+	p, err := New(ctx, rdk.Durable(l.cluster), nil)
+	if err != nil {
+		return err
+	}
+	defer p.discard()
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := l.ensureTopic(ctx, p.client); err != nil {
+		return fmt.Errorf("topic %q: %w", l.topic, err)
+	}
+	if err := p.Send(ctx, l.record(ownerKey, []byte(l.token))); err != nil {
+		return err
+	}
+	l.claimed = true
+	return nil
+}
+
+func (l *checkpointLog) ensureTopic(ctx context.Context, client *rdk.Client) error {
+	policy, err := client.Setting(ctx, kafka.ResourceTopic, l.topic, "cleanup.policy")
+	if errors.Is(err, millrace.ErrUnknownTopic) {
+		if err := l.createTopic(ctx, client); err != nil {
+			return fmt.Errorf("creating it: %w; %s", err, l.setupAdvice())
+		}
+		// A new topic takes a moment to reach every broker.
+		for failures := 1; errors.Is(err, millrace.ErrUnknownTopic) && rdk.Pause(ctx, failures) == nil; failures++ {
+			policy, err = client.Setting(ctx, kafka.ResourceTopic, l.topic, "cleanup.policy")
+		}
+	}
+	switch {
+	case errors.Is(err, millrace.ErrNotAuthorized):
+		return fmt.Errorf("%w; %s", err, l.setupAdvice())
+	case err == nil && policy != "compact":
+		return fmt.Errorf("its cleanup.policy is %q, under which Kafka would delete checkpoints; set that to compact, or name another CheckpointOptions.Topic", policy)
+	}
+	return err
+}
+
+func (l *checkpointLog) createTopic(ctx context.Context, client *rdk.Client) error {
+	cluster, err := client.Admin.DescribeCluster(ctx)
+	if err != nil {
+		return client.Explain(err)
+	}
+	// The brokers' default is often one replica, too few for what every restart needs.
+	spec := kafka.TopicSpecification{Topic: l.topic, NumPartitions: 1, ReplicationFactor: min(3, len(cluster.Nodes)), Config: map[string]string{}}
+	for _, setting := range logSettings {
+		spec.Config[setting[0]] = setting[1]
+	}
+	results, err := client.Admin.CreateTopics(ctx, []kafka.TopicSpecification{spec})
+	if err == nil && len(results) > 0 && results[0].Error.Code() != kafka.ErrTopicAlreadyExists {
+		err = results[0].Error
+	}
+	return client.Explain(err)
+}
+
+func (l *checkpointLog) setupAdvice() string {
+	var settings strings.Builder
+	for _, setting := range logSettings {
+		fmt.Fprintf(&settings, " --config %s=%s", setting[0], setting[1])
+	}
+	return fmt.Sprintf("this user needs the ACLs Read, Write and DescribeConfigs on it, and Create unless you run: kafka-topics.sh --bootstrap-server %s --create --topic %s --partitions 1%s",
+		l.cluster.Brokers[0], l.topic, settings.String())
+}
+
+// checkOwner returns millrace.ErrSuperseded unless the last token is ours.
+func (l *checkpointLog) checkOwner(ctx context.Context) error {
+	reader, err := l.readAll(ctx)
+	if err == nil {
+		reader.close()
+	}
+	return err
+}
+
+// readAll reads the whole log, open and aborted transactions included, and
+// checks the owner. The caller closes the reader.
+func (l *checkpointLog) readAll(ctx context.Context) (*logReader, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	r, err := l.newReader("read_uncommitted")
+	if err != nil {
+		return nil, err
+	}
+	end, err := r.end(ctx)
+	if err == nil {
+		err = r.readTo(ctx, end)
+	}
+	if err == nil {
+		err = r.catchUp()
+	}
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// lastCommitted returns the last checkpoint that was committed. The end of the
+// log that a read-committed reader sees will not do: another name's open
+// transaction hides all that follows its start. So it reads past the last
+// checkpoint that all, an uncommitted reader, has seen.
+func (l *checkpointLog) lastCommitted(ctx context.Context, all *logReader) ([]byte, error) {
+	if all.checkpoint == nil {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, hiddenTimeout)
+	defer cancel()
+	r, err := l.newReader("read_committed")
+	if err != nil {
+		return nil, err
+	}
+	defer r.close()
+	if err := r.readTo(ctx, all.checkpoint.Offset+1); err != nil {
+		return nil, fmt.Errorf("waiting for open transactions on %q to end: %w", l.topic, err)
+	}
+	if r.checkpoint == nil {
+		return nil, nil
+	}
+	// A tombstone, which is how an operator forgets a position, has no version.
+	if version, _ := r.checkpoint.Header(versionHeader); r.checkpoint.Value != nil && string(version) != logVersion {
+		return nil, fmt.Errorf("%w: its record has version %.20q and this release reads %s; upgrade millrace", errFormat, version, logVersion)
+	}
+	return r.checkpoint.Value, nil
+}
+
+// logReader follows the checkpoint topic from its start.
+type logReader struct {
+	log        *checkpointLog
+	consumer   *rdk.Consumer
+	position   int64
+	owner      string
+	checkpoint *millrace.Message
+}
+
+func (l *checkpointLog) newReader(isolation string) (*logReader, error) {
+	config := rdk.NewConfig(l.cluster)
+	for name, value := range map[string]string{
+		// The binding demands a group. The reader never joins or commits to it.
+		"group.id": "millrace", "group.instance.id": "", "enable.auto.commit": "false",
+		"isolation.level": isolation, "enable.partition.eof": "true", "auto.offset.reset": "earliest",
+		"fetch.wait.max.ms": "50", "fetch.min.bytes": "1", "fetch.error.backoff.ms": "50",
+		"fetch.queue.backoff.ms": "10", "queued.max.messages.kbytes": "4096",
+	} {
+		config.Force(name, value)
+	}
+	consumer, err := config.Consumer()
+	if err != nil {
+		return nil, err
+	}
+	r := &logReader{log: l, consumer: consumer}
+	if err := consumer.Assign([]kafka.TopicPartition{{Topic: &l.topic, Offset: kafka.OffsetBeginning}}); err != nil {
+		r.close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// end asks the leader for the offset after the last record.
+func (r *logReader) end(ctx context.Context) (int64, error) {
+	for failures := 1; ; failures++ {
+		// The first poll is what fetches an OAuth token.
+		if _, err := r.poll(0); err != nil {
+			return 0, err
+		}
+		_, end, err := r.consumer.QueryWatermarkOffsets(r.log.topic, 0, rdk.Millis(ctx, min(time.Duration(failures)*time.Second, 3*time.Second)))
+		if err = r.consumer.Explain(err); err == nil || errors.Is(err, millrace.ErrNotAuthorized) {
+			return end, err
+		}
+		if rdk.Pause(ctx, failures) != nil {
+			return 0, fmt.Errorf("reading %q: %w", r.log.topic, err)
+		}
+	}
+}
+
+func (r *logReader) readTo(ctx context.Context, end int64) error {
+	for r.position < end {
+		if err := ctx.Err(); err != nil {
+			return r.consumer.Explain(err)
+		}
+		if _, err := r.poll(100); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// catchUp takes in what has been fetched so far, and checks the owner.
+func (r *logReader) catchUp() (err error) {
+	for more := true; more; {
+		if more, err = r.poll(0); err != nil {
+			return err
+		}
+	}
+	switch r.owner {
+	case r.log.token:
+		return nil
+	case "":
+		return fmt.Errorf("%w: this instance's owner token is gone from %q, so the topic was deleted or emptied; restart to begin without a checkpoint", errFormat, r.log.topic)
+	}
+	return millrace.ErrSuperseded
+}
+
+// poll takes in one event, and reports whether there was one.
+func (r *logReader) poll(waitMillis int) (bool, error) {
+	switch event := r.consumer.Poll(waitMillis).(type) {
+	case nil:
+		return false, nil
+	case *kafka.Message:
+		if event.TopicPartition.Error != nil {
+			return true, r.consumer.Explain(event.TopicPartition.Error)
+		}
+		m := rdk.FromKafka(event)
+		r.position = m.Offset + 1
+		switch string(m.Key) {
+		case ownerKey + r.log.name:
+			r.owner = string(m.Value)
+		case checkpointKey + r.log.name:
+			r.checkpoint = &m
+		}
+	case kafka.PartitionEOF:
+		r.position = int64(event.Offset)
+	default:
+		if cause, ok := event.(kafka.Error); ok && cause.Code() == kafka.ErrGroupAuthorizationFailed {
+			break // the unused group
+		} else if ok && cause.Code() == kafka.ErrTopicAuthorizationFailed {
+			return true, fmt.Errorf("reading %q: %w", r.log.topic, r.consumer.Explain(cause))
+		}
+		r.consumer.Observe(event)
+	}
+	return true, nil
+}
+
+func (r *logReader) close() { _ = r.consumer.Close() }

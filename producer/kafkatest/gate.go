@@ -1,0 +1,62 @@
+package kafkatest
+
+import (
+	"net"
+	"sync"
+)
+
+// gate is a listener that can cut its connections and turn new ones away. It
+// keeps its port meanwhile, so that nothing else can take it.
+type gate struct {
+	net.Listener
+
+	mu      sync.Mutex
+	open    map[*gatedConn]bool
+	outages int
+}
+
+type gatedConn struct {
+	net.Conn
+	gate *gate
+}
+
+func (g *gate) Accept() (net.Conn, error) {
+	for {
+		conn, err := g.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		gated := &gatedConn{Conn: conn, gate: g}
+		g.mu.Lock()
+		admitted := g.outages == 0
+		if admitted {
+			g.open[gated] = true
+		}
+		g.mu.Unlock()
+		if admitted {
+			return gated, nil
+		}
+		_ = conn.Close()
+	}
+}
+
+func (g *gate) shut() (reopen func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.outages++
+	for conn := range g.open {
+		_ = conn.Conn.Close()
+	}
+	return sync.OnceFunc(func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.outages--
+	})
+}
+
+func (c *gatedConn) Close() error {
+	c.gate.mu.Lock()
+	delete(c.gate.open, c)
+	c.gate.mu.Unlock()
+	return c.Conn.Close()
+}

@@ -1,0 +1,300 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// Producer writes records to any topics of one cluster. All its methods are
+// safe for concurrent use, and one Producer is enough for a process.
+type Producer struct {
+	limits
+	client      *rdk.Client
+	store       millrace.Store
+	partitioner Partitioner
+	ledger      ledger
+	topics      topics
+
+	// handle is held for reading by every call into the client but those made
+	// for reports, since librdkafka crashes on a call that overlaps its Close.
+	handle sync.RWMutex
+	alive  context.Context // ends when Close gives up waiting
+	giveUp context.CancelFunc
+	close  func() error
+
+	// Only the goroutine that reads reports uses these.
+	diagnoses     map[string]diagnosis
+	unreachableAt time.Time
+}
+
+// New connects a Producer to the cluster. It fails within seconds, and says
+// why, if no broker answers or the login is refused. The context covers only
+// that wait. Nil options are the defaults.
+func New(ctx context.Context, cluster millrace.Cluster, options *Options) (*Producer, error) {
+	return connect(ctx, cluster, *cmp.Or(options, &Options{}), "")
+}
+
+func connect(ctx context.Context, cluster millrace.Cluster, options Options, id string) (*Producer, error) {
+	config, limits := options.config(cluster, id)
+	p := &Producer{limits: limits, store: options.Store, partitioner: options.Partitioner, diagnoses: map[string]diagnosis{}}
+	p.ledger.init()
+	p.topics.known = map[string]topicState{}
+	p.close = sync.OnceValue(p.drainAndClose)
+	var err error
+	if p.client, err = config.Client(p.report); err != nil {
+		return nil, fmt.Errorf("producer: %w", err)
+	}
+	p.alive, p.giveUp = context.WithCancel(context.Background())
+	if err := p.client.Connect(ctx); err != nil {
+		p.discard()
+		return nil, fmt.Errorf("producer: %w", err)
+	}
+	return p, nil
+}
+
+// Send writes the messages in order and waits until Kafka has acknowledged
+// them all. The caller may reuse their bytes once it returns.
+//
+// With one message, an error means that it was not written, unless the error
+// is [ErrOutcomeUnknown]. With several, others may have been written.
+// Cancelling ctx ends the wait but not the delivery, so that outcome is unknown too.
+func (p *Producer) Send(ctx context.Context, messages ...millrace.Message) error {
+	var w waiter
+	var refused error
+	for i := 0; i < len(messages) && refused == nil; i++ {
+		refused = p.accept(ctx, messages[i], &ticket{waiter: &w})
+	}
+	if !p.ledger.await(ctx.Done(), func() bool { return w.open == 0 }) {
+		return sendError(messages[0].Topic, fmt.Errorf("%w: %w", ErrOutcomeUnknown, p.client.Explain(ctx.Err())))
+	}
+	w.failed.add(refused)
+	return w.failed.err()
+}
+
+// SendAsync copies the message into the buffer, waiting only for room there
+// (and for the Store, or for a Partitioner's first look at the topic). The
+// caller may reuse its bytes at once. Cancelling ctx ends only that wait.
+//
+// An error means that the message was not accepted. Otherwise done is called
+// exactly once with the outcome, and with the message as it was given plus its
+// Partition and Offset. Callbacks run one at a time, on a goroutine of their
+// own; a slow one fills the buffer, and none may call Flush or Close.
+// With a nil done, or one that panics, a failure comes back from the next
+// Flush or Close.
+func (p *Producer) SendAsync(ctx context.Context, message millrace.Message, done func(millrace.Message, error)) error {
+	if done == nil {
+		return p.accept(ctx, message, nil)
+	}
+	const ticketBytes = 256
+	return p.accept(ctx, message, &ticket{done: done, message: message, size: ticketBytes + rdk.Size(&message)})
+}
+
+// accept prepares a message and hands it to librdkafka.
+func (p *Producer) accept(ctx context.Context, m millrace.Message, t *ticket) error {
+	err := ctx.Err()
+	if err == nil && p.partitioner != nil && !m.Pinned {
+		m, err = p.place(ctx, m)
+	}
+	if err == nil && p.store != nil && len(m.Value) > p.claimBytes && !rdk.IsClaim(m) {
+		m, err = rdk.Claim(ctx, p.store, m)
+	}
+	if err == nil {
+		err = p.enqueue(ctx, m, t)
+	}
+	if err != nil {
+		return sendError(m.Topic, err)
+	}
+	return nil
+}
+
+// enqueue offers a message until there is room for it.
+func (p *Producer) enqueue(ctx context.Context, m millrace.Message, t *ticket) error {
+	err := p.offer(m, t)
+	if err == nil {
+		return nil
+	}
+	if code := rdk.Code(err); code == kafka.ErrUnknownTopic || code == kafka.ErrUnknownPartition || code == kafka.ErrTopicAuthorizationFailed {
+		p.recheck(ctx, m.Topic)
+		err = p.offer(m, t)
+	}
+	if err != ErrBufferFull { //nolint:errorlint // offer returns it bare
+		return err
+	}
+
+	deadline := time.NewTimer(p.bufferTimeout)
+	defer deadline.Stop()
+	// librdkafka frees a record's room just after its report, and tells nobody.
+	for pause := 100 * time.Microsecond; err == ErrBufferFull; pause = min(2*pause, 20*time.Millisecond) { //nolint:errorlint // as above
+		p.ledger.mu.Lock()
+		changed := p.ledger.next()
+		p.ledger.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ErrBufferFull, p.client.Explain(ctx.Err()))
+		case <-deadline.C:
+			err := fmt.Errorf("%w: no room came free within Options.BufferTimeout (%v); send less, or raise Options.BufferBytes (%d)", ErrBufferFull, p.bufferTimeout, p.bufferBytes)
+			return p.client.WithCause(err)
+		case <-changed:
+		case <-time.After(pause):
+		}
+		err = p.offer(m, t)
+	}
+	return err
+}
+
+// offer tries once to put a message in librdkafka's queue.
+func (p *Producer) offer(m millrace.Message, t *ticket) error {
+	var record kafka.Message
+	if err := rdk.ToKafka(&record, &m); err != nil {
+		return kafka.NewError(kafka.ErrInvalidArg, err.Error(), false)
+	}
+	p.handle.RLock()
+	defer p.handle.RUnlock()
+	t, err := p.ledger.admit(t, p.bufferBytes)
+	if err != nil {
+		return err
+	}
+	if t != nil {
+		record.Opaque = t
+	}
+	if err = p.client.Producer.Produce(&record, nil); err == nil {
+		return nil
+	}
+	p.ledger.withdraw(t)
+	switch rdk.Code(err) {
+	case kafka.ErrQueueFull:
+		return ErrBufferFull
+	case kafka.ErrMsgSizeTooLarge:
+		return fmt.Errorf("%w: the record has %d bytes and Options.MaxMessageBytes is %d, framing included; raise it and the topic's max.message.bytes, or set Options.Store",
+			p.client.Explain(err), rdk.Size(&m), p.messageBytes)
+	case kafka.ErrUnknownPartition:
+		return fmt.Errorf("the topic has no partition %d: %w", m.Partition, err)
+	}
+	return cmp.Or(p.fatal(), p.client.Explain(err))
+}
+
+// report enters delivery reports in the ledger.
+func (p *Producer) report(reports []*kafka.Message) {
+	progress := false
+	for _, r := range reports {
+		if r.TopicPartition.Error == nil {
+			progress = true
+		} else {
+			r.TopicPartition.Error = p.explainReport(r.TopicPartition)
+		}
+	}
+	p.ledger.mu.Lock()
+	defer p.ledger.unlock()
+	if progress {
+		p.ledger.stats.LastProgress = time.Now()
+	}
+	for _, r := range reports {
+		t, _ := r.Opaque.(*ticket)
+		if t != nil {
+			t.message.Partition, t.message.Offset = r.TopicPartition.Partition, int64(r.TopicPartition.Offset)
+		}
+		p.ledger.settle(t, r.TopicPartition.Error)
+	}
+}
+
+// Flush waits until every message accepted before the call has its outcome and
+// its callback has returned. It returns the failures that no callback and no
+// Send has reported since the last Flush. Cancelling ctx ends only the wait.
+func (p *Producer) Flush(ctx context.Context) error {
+	if !p.wait(ctx, p.ledger.seal()) {
+		return fmt.Errorf("producer: flushing: %w: %w", ErrOutcomeUnknown, p.client.Explain(ctx.Err()))
+	}
+	return p.ledger.takeUnseen()
+}
+
+// wait blocks until finished or until ctx ends, and cuts a long linger short.
+func (p *Producer) wait(ctx context.Context, finished func() bool) bool {
+	const short = 50 * time.Millisecond
+	for p.linger > short && ctx.Err() == nil {
+		_ = p.use(func() error {
+			p.client.Hurry()
+			return nil
+		})
+		slice, cancel := context.WithTimeout(ctx, short)
+		ok := p.ledger.await(slice.Done(), finished)
+		cancel()
+		if ok {
+			return true
+		}
+	}
+	return p.ledger.await(ctx.Done(), finished)
+}
+
+// use runs a call into the client, unless the client is being freed.
+func (p *Producer) use(call func() error) error {
+	p.handle.RLock()
+	defer p.handle.RUnlock()
+	if p.alive.Err() != nil {
+		return ErrClosed
+	}
+	return call()
+}
+
+// Stats returns the producer's counters.
+func (p *Producer) Stats() Stats { return p.ledger.snapshot() }
+
+// Close refuses further messages, waits up to Options.DrainTimeout for those
+// already accepted, fails any that are left, and frees the producer. Its error
+// counts the records that it gave up on, and includes what Flush would have
+// returned. Later calls return the same error.
+func (p *Producer) Close() error { return p.close() }
+
+func (p *Producer) drainAndClose() error {
+	p.ledger.refuseMore()
+
+	ctx, cancel := context.WithTimeout(context.Background(), p.drainTimeout)
+	defer cancel()
+	finished := p.ledger.seal()
+	p.wait(ctx, finished)
+
+	var undelivered, stuck error
+	if left := p.Stats().Pending; left > 0 {
+		undelivered = p.client.WithCause(fmt.Errorf("producer: closed with %d records not acknowledged after %v: %w", left, p.drainTimeout, ErrOutcomeUnknown))
+	}
+	p.discard()
+	// The records that were given up on have yet to see their callbacks.
+	ctx, cancel = context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if !p.ledger.await(ctx.Done(), finished) {
+		stuck = errors.New("producer: closed while a callback is still running; the rest will run when it returns")
+	}
+	return errors.Join(undelivered, p.ledger.takeUnseen(), stuck)
+}
+
+// discard fails the records that are still queued, and frees the client.
+func (p *Producer) discard() {
+	p.ledger.refuseMore()
+	p.topics.mu.Lock() // no refresh starts after this
+	p.giveUp()
+	p.topics.mu.Unlock()
+	p.topics.refreshes.Wait()
+	p.handle.Lock()
+	defer p.handle.Unlock()
+	if p.client.Producer.IsClosed() {
+		return
+	}
+
+	// The client would drop them without reports. One purge can miss a record
+	// that is between two queues.
+	for tries := 0; p.Stats().Pending > 0 && tries < 50; tries++ {
+		_ = p.client.Producer.Purge(kafka.PurgeQueue | kafka.PurgeInFlight | kafka.PurgeNonBlocking)
+		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+		p.ledger.await(ctx.Done(), func() bool { return p.ledger.stats.Pending == 0 })
+		cancel()
+	}
+	p.client.Close()
+}

@@ -1,0 +1,294 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// startTimeout bounds the wait for a transaction coordinator.
+const startTimeout = 15 * time.Second
+
+// errNoTransactions marks a start that found brokers but no coordinator.
+var errNoTransactions = errors.New("transactions are unavailable")
+
+// Transactional writes groups of records that a read-committed consumer sees
+// whole or not at all. Its methods are safe for concurrent use, and its
+// transactions run one at a time.
+type Transactional struct {
+	p    *Producer
+	turn chan struct{} // holds a value while a transaction runs
+
+	// unfinished is the commit or abort that ran out of time. librdkafka allows
+	// nothing else until it has been repeated to its end.
+	unfinished func(context.Context) error
+}
+
+// Tx is one open transaction. It is valid until the function that got it returns.
+type Tx struct {
+	mu sync.RWMutex
+	p  *Producer // nil once the function has returned
+}
+
+// NewTransactional connects a producer under a transactional id. That aborts
+// the open transaction of any older producer with the id, and fences it.
+// Starting is bounded, and the context covers only that. Nil options are the
+// defaults.
+func NewTransactional(ctx context.Context, cluster millrace.Cluster, id string, options *Options) (*Transactional, error) {
+	if id == "" {
+		return nil, errors.New("producer: the transactional id is empty")
+	}
+	p, err := connect(ctx, cluster, *cmp.Or(options, &Options{}), id)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transactional{p: p, turn: make(chan struct{}, 1)}
+	if err = t.repeat(ctx, startTimeout, p.client.Producer.InitTransactions); err != nil {
+		if err = t.explain(err); errors.Is(err, millrace.ErrUnavailable) && ctx.Err() == nil {
+			err = fmt.Errorf("%w: %s: %w", errNoTransactions, t.whyNoCoordinator(ctx), err)
+		}
+		p.discard()
+		return nil, fmt.Errorf("producer: starting transactions as %q: %w", id, err)
+	}
+	return t, nil
+}
+
+// whyNoCoordinator looks for the usual cause, which Kafka does not report.
+func (t *Transactional) whyNoCoordinator(ctx context.Context) string {
+	const name = "transaction.state.log.replication.factor"
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if cluster, err := t.p.client.Admin.DescribeCluster(ctx); err == nil && len(cluster.Nodes) > 0 {
+		setting, _ := t.p.client.Setting(ctx, kafka.ResourceBroker, strconv.Itoa(cluster.Nodes[0].ID), name)
+		if replicas, _ := strconv.Atoi(setting); replicas > len(cluster.Nodes) {
+			return fmt.Sprintf("the brokers' %s is %d and only %d of them can be seen; lower it and transaction.state.log.min.isr, or add brokers", name, replicas, len(cluster.Nodes))
+		}
+	}
+	return "no coordinator answered; check that the cluster supports transactions and has as many brokers as its " + name
+}
+
+// Do runs fn in a transaction. It commits if fn returns nil, and aborts if fn
+// returns an error, panics, or sent a record that failed. The panic goes on.
+//
+// Nil means committed. An error means aborted, unless it is
+// [ErrOutcomeUnknown]: a commit was asked for, and no answer came before ctx
+// ended, the transaction timed out or the producer failed. After any error but
+// [ErrFatal], Do can be called again.
+//
+// Do repeats calls to Kafka that can be repeated. Where Kafka wants the whole
+// transaction again it aborts and runs fn anew, so fn should do nothing else
+// that must happen only once.
+func (t *Transactional) Do(ctx context.Context, fn func(tx *Tx) error) error {
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	ctx, offsets := rdk.TakeOffsets(ctx)
+	for tries := 1; ; tries++ {
+		err := t.once(ctx, fn, offsets)
+		// A refused record leaves a gap in its partition's sequence numbers,
+		// which fails a later transaction. Aborting that one closes the gap.
+		code := rdk.Code(err)
+		again := code == kafka.ErrOutOfOrderSequenceNumber || code == kafka.ErrUnknownProducerID
+		if !again || tries == 3 || errors.Is(err, ErrFatal) || errors.Is(err, ErrOutcomeUnknown) {
+			return err
+		}
+	}
+}
+
+func (t *Transactional) once(ctx context.Context, fn func(*Tx) error, offsets rdk.Offsets) (err error) {
+	client := t.p.client.Producer
+	if err = ctx.Err(); err == nil {
+		err = t.finish(ctx)
+	}
+	if err == nil {
+		err = t.p.use(client.BeginTransaction)
+	}
+	if err != nil {
+		return fmt.Errorf("producer: beginning a transaction: %w", t.explain(err))
+	}
+
+	t.unfinished = client.AbortTransaction
+	committing := false
+	defer func() {
+		if !committing {
+			err = t.abort(ctx, err)
+		}
+	}()
+	if err := t.run(fn); err != nil {
+		return err
+	}
+	if err := cmp.Or(ctx.Err(), t.sendOffsets(ctx, offsets)); err != nil {
+		return t.commitError(err)
+	}
+
+	t.unfinished = client.CommitTransaction
+	err = t.repeat(ctx, t.p.transactionTimeout, client.CommitTransaction)
+	if cause, _ := errors.AsType[kafka.Error](err); cause.TxnRequiresAbort() {
+		t.unfinished = client.AbortTransaction
+		return t.commitError(err)
+	}
+	committing = true
+	if err != nil {
+		return fmt.Errorf("producer: committing: %w: %w", ErrOutcomeUnknown, t.explain(err))
+	}
+	t.unfinished = nil
+	return nil
+}
+
+// run calls fn, and ends its Tx however it returns.
+func (t *Transactional) run(fn func(*Tx) error) error {
+	tx := &Tx{p: t.p}
+	defer func() {
+		tx.mu.Lock()
+		defer tx.mu.Unlock()
+		tx.p = nil
+	}()
+	return fn(tx)
+}
+
+func (t *Transactional) sendOffsets(ctx context.Context, offsets rdk.Offsets) error {
+	if offsets == nil || ctx.Err() != nil {
+		return nil
+	}
+	positions, group, err := offsets()
+	if err != nil || len(positions) == 0 {
+		return err
+	}
+	return t.repeat(ctx, t.p.transactionTimeout, func(ctx context.Context) error {
+		return t.p.client.Producer.SendOffsetsToTransaction(ctx, positions, group)
+	})
+}
+
+func (t *Transactional) commitError(err error) error {
+	return &abortedError{fmt.Errorf("producer: the transaction was aborted: %w", t.explain(err))}
+}
+
+// abortedError is a failure that Kafka caused, as opposed to fn's own, in a
+// transaction that did not commit. Whether its records reached the log is then
+// of no account, so it hides ErrOutcomeUnknown.
+type abortedError struct{ err error }
+
+func (e *abortedError) Error() string      { return e.err.Error() }
+func (e *abortedError) As(target any) bool { return errors.As(e.err, target) }
+func (e *abortedError) Is(target error) bool {
+	return target != ErrOutcomeUnknown && errors.Is(e.err, target)
+}
+
+// abort ends the open transaction, and returns the best account of why.
+func (t *Transactional) abort(ctx context.Context, cause error) error {
+	// If the abort needs more than a moment after ctx ends, it is left to the
+	// next Do or to Close.
+	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })()
+	_ = t.finish(grace)
+
+	// Once one record has failed, later sends and the commit say only that the
+	// transaction is broken. That record's report says why.
+	reported := t.p.ledger.takeUnseen()
+	if _, kafkas := errors.AsType[*abortedError](cause); kafkas && reported != nil && !purged(reported) && !errors.Is(cause, ErrFatal) {
+		return t.commitError(reported)
+	}
+	return cause
+}
+
+// finish completes the unfinished commit or abort, if there is one.
+func (t *Transactional) finish(ctx context.Context) error {
+	if t.unfinished == nil {
+		return nil
+	}
+	err := t.repeat(ctx, t.p.transactionTimeout, t.unfinished)
+	if cause, _ := errors.AsType[kafka.Error](err); cause.TxnRequiresAbort() {
+		t.unfinished = t.p.client.Producer.AbortTransaction
+		err = t.repeat(ctx, t.p.transactionTimeout, t.unfinished)
+	}
+	if err != nil {
+		return err
+	}
+	t.unfinished = nil
+	// librdkafka has issued every report, but they may not all have been read.
+	t.p.ledger.await(ctx.Done(), t.p.ledger.seal())
+	return nil
+}
+
+// repeat makes a transactional call until it ends, for at most limit. The
+// binding heeds a deadline but not cancellation, and librdkafka resumes a call
+// that timed out, so each try is short.
+func (t *Transactional) repeat(ctx context.Context, limit time.Duration, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for {
+		try, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		err := t.p.use(func() error { return call(try) })
+		cancel()
+		if cause, _ := errors.AsType[kafka.Error](err); !cause.IsRetriable() {
+			return err
+		}
+		if rdk.Pause(ctx, 1) != nil {
+			return ctx.Err()
+		}
+	}
+}
+
+// explain prefers the producer's fatal error, of which others are only echoes.
+func (t *Transactional) explain(err error) error {
+	if _, bare := err.(kafka.Error); !bare && err != context.DeadlineExceeded { //nolint:errorlint // wrapped errors are explained already
+		return err
+	}
+	return cmp.Or(t.p.use(t.p.fatal), t.p.client.Explain(err))
+}
+
+// Send adds messages to the transaction, waiting only for room in the buffer.
+// The caller may reuse their bytes at once. A record that fails later fails
+// the transaction. Send is safe for concurrent use.
+func (tx *Tx) Send(ctx context.Context, messages ...millrace.Message) error {
+	tx.mu.RLock()
+	defer tx.mu.RUnlock()
+	if tx.p == nil {
+		return fmt.Errorf("producer: the transaction is over: %w", ErrClosed)
+	}
+	for i := range messages {
+		if err := tx.p.accept(ctx, messages[i], nil); err != nil {
+			if rdk.Code(err) == kafka.ErrState {
+				return &abortedError{err}
+			}
+			return err
+		}
+	}
+	return nil
+}
+
+// Stats returns the producer's counters. Written includes the records of
+// aborted transactions.
+func (t *Transactional) Stats() Stats { return t.p.Stats() }
+
+// Close waits up to Options.DrainTimeout for a running transaction, and frees
+// the producer. Kafka aborts a transaction that is left open when it times out.
+func (t *Transactional) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), t.p.drainTimeout)
+	defer cancel()
+	defer t.p.discard()
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-ctx.Done():
+		return fmt.Errorf("producer: closed during a transaction, after %v", t.p.drainTimeout)
+	}
+	// After a fatal error, which Do has reported, nothing is left to finish.
+	if err := t.finish(ctx); err != nil && t.p.use(t.p.fatal) == nil {
+		return fmt.Errorf("producer: closed with a transaction unfinished: %w", t.explain(err))
+	}
+	return nil
+}
