@@ -9,7 +9,7 @@ import (
 var (
 	// complaint matches the lines in which Maven, log4j and the JVM report a
 	// failure, and not the frames of a stack trace.
-	complaint = regexp.MustCompile(`^\[ERROR\] .*(Failed|Non-|Could not)|^\S+ (ERROR|FATAL) |^Caused by: |^Exception in |^Error|^[\w.$]+(Exception|Error)\b`)
+	complaint = regexp.MustCompile(`^\[ERROR\] +\S|^\S+ (ERROR|FATAL) |^Caused by: |^Exception in |^Error|^[\w.$]+(Exception|Error)\b`)
 
 	// failedBind matches how Kafka, Jetty, ZooKeeper and Derby name a port
 	// that they could not listen on.
@@ -28,6 +28,7 @@ func cause(log string) string {
 		}
 		return port + " is taken by another program: stop that program, or start again to get other ports"
 	}
+	log, _, _ = strings.Cut(log, "[ERROR] To see the full stack trace") // Maven's advice follows
 	var all, complaints []string
 	for line := range strings.Lines(colors.ReplaceAllString(log, "")) {
 		if line = strings.TrimSpace(line); line == "" {

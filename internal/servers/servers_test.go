@@ -108,9 +108,10 @@ func TestFailedStartsSayWhy(t *testing.T) {
 		"no Maven":    {func(m machine) { m.java("17.0.15", serve) }, "there is no mvn on the PATH: install Maven"},
 		"failed download": {
 			func(m machine) {
-				m.java("17", serve).install("mvn", `printf '\033[0m[ERROR] Failed to execute goal: unknown host\n[ERROR] Re-run with -X\n'; exit 1`)
+				m.java("17", serve).install("mvn", `printf '\033[0m[ERROR] No plugin found\n[ERROR] \n[ERROR] To see the full stack trace\n'
+for i in 1 2 3 4 5; do echo "[ERROR] advice $i"; done; exit 1`)
 			},
-			"Maven stopped (exit status 1): its log says\n\t[ERROR] Failed to execute goal: unknown host",
+			"Maven stopped (exit status 1): its log says\n\t[ERROR] No plugin found",
 		},
 		"port taken": {
 			func(m machine) {
