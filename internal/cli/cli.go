@@ -1,0 +1,94 @@
+// Package cli holds what the example programs share: signals, exit codes,
+// connection flags and text that is safe for a terminal.
+//
+//	func main() { cli.Main(run) }
+//
+//	func run(ctx context.Context) error {
+//		flags := cli.NewFlags("tail -brokers B -topic T")
+//		cluster := flags.Kafka()
+//		topic := flags.String("topic", "", "the topic to read")
+//		if err := flags.Parse(os.Args[1:], "topic"); err != nil {
+//			return err
+//		}
+//		...
+//	}
+package cli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// Exit is an error that ends the program with that status, and prints nothing.
+type Exit int
+
+func (e Exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// Main calls run and exits. SIGINT or SIGTERM cancels run's context so that it
+// drains, and a second one ends the program at once. An error is printed on one
+// line and gives status 1, unless it is only that cancellation.
+func Main(run func(ctx context.Context) error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	err := run(ctx)
+	if status, ok := errors.AsType[Exit](err); ok {
+		os.Exit(int(status))
+	}
+	if err == nil || errors.Is(err, flag.ErrHelp) || ctx.Err() != nil && onlyCancelled(err) {
+		os.Exit(0)
+	}
+	line := strings.Join(strings.FieldsFunc(err.Error(), func(r rune) bool { return r == '\n' }), "; ")
+	fmt.Fprintf(os.Stderr, "%s: %s\n", filepath.Base(os.Args[0]), Printable(line))
+	os.Exit(1)
+}
+
+// onlyCancelled reports whether every cause within err is the cancellation.
+// Records lost while stopping must still fail the program.
+func onlyCancelled(err error) bool {
+	switch err := err.(type) { //nolint:errorlint // walks the tree itself
+	case interface{ Unwrap() error }:
+		return onlyCancelled(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, cause := range err.Unwrap() {
+			if !onlyCancelled(cause) {
+				return false
+			}
+		}
+		return true
+	}
+	return errors.Is(err, context.Canceled)
+}
+
+// IsTerminal reports whether a person is reading the file.
+func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// Printable returns text on one line, with a Go escape in place of each control
+// character, change of writing direction and invalid byte, so that it cannot
+// steer a terminal.
+func Printable(text string) string {
+	var out strings.Builder
+	out.Grow(len(text))
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if r >= ' ' && r < 0x7f || size > 1 && !unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			out.WriteString(text[:size])
+		} else {
+			quoted := strconv.QuoteToASCII(text[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
