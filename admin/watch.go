@@ -1,0 +1,201 @@
+//go:build cgo
+
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// Watcher follows the topics of a cluster, leaving out Kafka's internal ones and
+// those that the user may not describe. It never creates a topic.
+//
+// A Watcher is a plain value, safe for concurrent use. Each range over
+// [Watcher.Changes] or [Watcher.Snapshots] opens a connection, polls on the
+// caller's goroutine, and closes the connection when the loop ends.
+//
+// A failed listing is yielded as an error, and the watch goes on if the caller
+// keeps ranging. Invalid settings and a failed first connection are yielded too,
+// and end it. Cancelling ctx ends it without an error: at once, or within 2 s
+// if a listing is waiting for a broker.
+type Watcher struct {
+	Cluster millrace.Cluster
+
+	// Include and Exclude choose topics by name, and match anywhere in it unless
+	// they are anchored. A nil Include takes all, and Exclude wins.
+	Include, Exclude *regexp.Regexp
+
+	// Interval is the pause between listings. The default is 200 ms. On a large
+	// cluster it stretches to ten times a listing's duration, up to 5 s.
+	Interval time.Duration
+
+	// Backoff spaces out the tries after a failed listing. The default is
+	// 100 ms to 2 s.
+	Backoff millrace.Backoff
+}
+
+// Change is something that happened to a topic.
+type Change struct {
+	Kind Kind `json:"kind"`
+
+	// Topic is the topic as it is now, or as it last was if it is deleted.
+	Topic millrace.TopicInfo `json:"topic"`
+
+	// Before is what was last reported under this name. It is zero for
+	// [Existing] and [Created].
+	Before millrace.TopicInfo `json:"before,omitzero"`
+}
+
+// Kind says what a [Change] is.
+type Kind string
+
+// The kinds of [Change].
+const (
+	Existing        Kind = "existing"         // there when the watch began
+	Created         Kind = "created"          // new since then
+	Deleted         Kind = "deleted"          // absent from three looks in a row, over 2 s
+	Recreated       Kind = "recreated"        // has a new id, and was not reported deleted
+	PartitionsAdded Kind = "partitions-added" // has the same id and more partitions
+)
+
+// Changes yields every topic as [Existing], in order of name, and then each
+// change. A topic that comes and goes between two listings is not seen.
+func (w Watcher) Changes(ctx context.Context) iter.Seq2[Change, error] {
+	return func(yield func(Change, error) bool) {
+		w.run(ctx, func(_ *tracker, changes []Change, err error) bool {
+			if err != nil {
+				return yield(Change{}, named(err))
+			}
+			for _, change := range changes {
+				if ctx.Err() != nil || !yield(change, nil) {
+					return false
+				}
+			}
+			return true
+		})
+	}
+}
+
+// Snapshots yields all topics, in order of name: at the start, even if there
+// are none, and again after each change. The caller owns each slice.
+func (w Watcher) Snapshots(ctx context.Context) iter.Seq2[[]millrace.TopicInfo, error] {
+	return func(yield func([]millrace.TopicInfo, error) bool) {
+		w.run(ctx, func(t *tracker, _ []Change, err error) bool {
+			if err != nil {
+				return yield(nil, named(err))
+			}
+			return yield(t.snapshot(), nil)
+		})
+	}
+}
+
+func (w Watcher) connect(ctx context.Context) (*rdk.Client, error) {
+	switch {
+	case w.Interval < 0:
+		return nil, errors.New("Watcher.Interval is negative")
+	case w.Backoff.Min < 0 || w.Backoff.Max < 0:
+		return nil, errors.New("Watcher.Backoff is negative")
+	}
+	return rdk.NewAdmin(ctx, w.Cluster)
+}
+
+// run reports the first round, and each later one that fails or finds a change.
+func (w Watcher) run(ctx context.Context, report func(*tracker, []Change, error) bool) {
+	client, err := w.connect(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			report(nil, nil, err)
+		}
+		return
+	}
+	defer client.Close()
+	w.Backoff.Max = cmp.Or(w.Backoff.Max, max(2*time.Second, w.Backoff.Min))
+	// This much patience outlasts one broker's death, and tells of an outage soon.
+	p := poller{Watcher: w, session: &session{client, firstTry + time.Second}, tracker: newTracker()}
+
+	for failures := 0; ; {
+		first := p.last.IsZero()
+		changes, err := p.poll(ctx)
+		if ctx.Err() != nil || (first || err != nil || len(changes) > 0) && !report(p.tracker, changes, err) {
+			return
+		}
+		pause := p.pause()
+		if err == nil {
+			failures = 0
+		} else {
+			failures++
+			pause = w.Backoff.Delay(failures)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// poller is one running watch.
+type poller struct {
+	Watcher
+	*session
+	*tracker
+	last  time.Time        // when the last good round began
+	costs [3]time.Duration // of the latest listings
+}
+
+// pause goes by the cheapest recent listing, so that one slow answer does not
+// delay the next.
+func (p *poller) pause() time.Duration {
+	return max(cmp.Or(p.Interval, 200*time.Millisecond), min(10*slices.Min(p.costs[:]), 5*time.Second))
+}
+
+func (p *poller) poll(ctx context.Context) ([]Change, error) {
+	start := time.Now()
+	listing, err := p.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.costs = [...]time.Duration{time.Since(start), p.costs[0], p.costs[1]}
+	listed := make(map[string]int, len(listing.Topics))
+	for name, topic := range listing.Topics {
+		if _, known := p.topics[name]; known || !isInternal(name) && selected(name, p.Include, p.Exclude) {
+			listed[name] = len(topic.Partitions)
+		}
+	}
+	sweep := p.sweep
+	described, err := p.describe(ctx, p.due(listed, start.Sub(p.last)))
+	if err != nil {
+		p.sweep = sweep
+		return nil, err
+	}
+
+	var changes []Change
+	now := time.Now()
+	for _, d := range described {
+		if errors.Is(d.err, millrace.ErrUnknownTopic) {
+			d.TopicInfo = millrace.TopicInfo{Name: d.Name}
+		} else if d.err != nil {
+			// A topic whose ACL is withdrawn leaves the listing, but is not deleted.
+			p.Log.DebugContext(ctx, "cannot describe a topic", "topic", d.Name, "error", d.err)
+			continue
+		}
+		if change, ok := p.see(d.TopicInfo, now); ok {
+			if p.last.IsZero() {
+				change.Kind = Existing
+			}
+			p.Log.DebugContext(ctx, "topic change", "topic", d.Name, "kind", change.Kind)
+			changes = append(changes, change)
+		}
+	}
+	p.forget(now)
+	p.last = start
+	return changes, nil
+}
