@@ -26,6 +26,19 @@ func (s Secret) shown() string {
 	return redacted
 }
 
+// Format prints the settings with the key's password hidden. Without it, a verb
+// that does not suit a pointer would make fmt print the fields raw.
+func (t TLS) Format(f fmt.State, verb rune) {
+	type fields TLS
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), fields(t))
+}
+
+// Format prints the login with its password hidden.
+func (s SASL) Format(f fmt.State, verb rune) {
+	type fields SASL
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), fields(s))
+}
+
 // Properties are raw Kafka client settings, under librdkafka's names or the
 // Java client's. Each client takes those that apply to it. A property that
 // would break a guarantee, or that contradicts a typed setting, is refused by
