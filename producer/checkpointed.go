@@ -277,5 +277,6 @@ func (c *Checkpointed) Close() error {
 	defer c.mu.Unlock()
 	c.closed = true
 	c.disconnect()
+	c.log.closing.Wait()
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
@@ -44,6 +45,9 @@ type checkpointLog struct {
 	cluster            millrace.Cluster
 	topic, name, token string
 	claimed            bool // the token has been written
+
+	// closing frees finished clients, which takes each a tenth of a second.
+	closing sync.WaitGroup
 }
 
 func (l *checkpointLog) record(key string, value []byte) millrace.Message {
@@ -59,7 +63,7 @@ func (l *checkpointLog) claim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer p.discard()
+	defer l.closing.Go(p.discard)
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if err := l.ensureTopic(ctx, p.client); err != nil {
@@ -132,15 +136,11 @@ func (l *checkpointLog) checkOwner(ctx context.Context) error {
 func (l *checkpointLog) readAll(ctx context.Context) (*logReader, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	r, err := l.newReader("read_uncommitted")
+	r, err := l.newReader(ctx, "read_uncommitted")
 	if err != nil {
 		return nil, err
 	}
-	end, err := r.end(ctx)
-	if err == nil {
-		err = r.readTo(ctx, end)
-	}
-	if err == nil {
+	if err = r.readTo(ctx, r.end); err == nil {
 		err = r.catchUp()
 	}
 	if err != nil {
@@ -160,7 +160,7 @@ func (l *checkpointLog) lastCommitted(ctx context.Context, all *logReader) ([]by
 	}
 	ctx, cancel := context.WithTimeout(ctx, hiddenTimeout)
 	defer cancel()
-	r, err := l.newReader("read_committed")
+	r, err := l.newReader(ctx, "read_committed")
 	if err != nil {
 		return nil, err
 	}
@@ -177,112 +177,3 @@ func (l *checkpointLog) lastCommitted(ctx context.Context, all *logReader) ([]by
 	}
 	return r.checkpoint.Value, nil
 }
-
-// logReader follows the checkpoint topic from its start.
-type logReader struct {
-	log        *checkpointLog
-	consumer   *rdk.Consumer
-	position   int64
-	owner      string
-	checkpoint *millrace.Message
-}
-
-func (l *checkpointLog) newReader(isolation string) (*logReader, error) {
-	config := rdk.NewConfig(l.cluster)
-	for name, value := range map[string]string{
-		// The binding demands a group. The reader never joins or commits to it.
-		"group.id": "millrace", "group.instance.id": "", "enable.auto.commit": "false",
-		"isolation.level": isolation, "enable.partition.eof": "true", "auto.offset.reset": "earliest",
-		"fetch.wait.max.ms": "50", "fetch.min.bytes": "1", "fetch.error.backoff.ms": "50",
-		"fetch.queue.backoff.ms": "10", "queued.max.messages.kbytes": "4096",
-	} {
-		config.Force(name, value)
-	}
-	consumer, err := config.Consumer()
-	if err != nil {
-		return nil, err
-	}
-	r := &logReader{log: l, consumer: consumer}
-	if err := consumer.Assign([]kafka.TopicPartition{{Topic: &l.topic, Offset: kafka.OffsetBeginning}}); err != nil {
-		r.close()
-		return nil, err
-	}
-	return r, nil
-}
-
-// end asks the leader for the offset after the last record.
-func (r *logReader) end(ctx context.Context) (int64, error) {
-	for failures := 1; ; failures++ {
-		// The first poll is what fetches an OAuth token.
-		if _, err := r.poll(0); err != nil {
-			return 0, err
-		}
-		_, end, err := r.consumer.QueryWatermarkOffsets(r.log.topic, 0, rdk.Millis(ctx, min(time.Duration(failures)*time.Second, 3*time.Second)))
-		if err = r.consumer.Explain(err); err == nil || errors.Is(err, millrace.ErrNotAuthorized) {
-			return end, err
-		}
-		if rdk.Pause(ctx, failures) != nil {
-			return 0, fmt.Errorf("reading %q: %w", r.log.topic, err)
-		}
-	}
-}
-
-func (r *logReader) readTo(ctx context.Context, end int64) error {
-	for r.position < end {
-		if err := ctx.Err(); err != nil {
-			return r.consumer.Explain(err)
-		}
-		if _, err := r.poll(100); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// catchUp takes in what has been fetched so far, and checks the owner.
-func (r *logReader) catchUp() (err error) {
-	for more := true; more; {
-		if more, err = r.poll(0); err != nil {
-			return err
-		}
-	}
-	switch r.owner {
-	case r.log.token:
-		return nil
-	case "":
-		return fmt.Errorf("%w: this instance's owner token is gone from %q, so the topic was deleted or emptied; restart to begin without a checkpoint", errFormat, r.log.topic)
-	}
-	return millrace.ErrSuperseded
-}
-
-// poll takes in one event, and reports whether there was one.
-func (r *logReader) poll(waitMillis int) (bool, error) {
-	switch event := r.consumer.Poll(waitMillis).(type) {
-	case nil:
-		return false, nil
-	case *kafka.Message:
-		if event.TopicPartition.Error != nil {
-			return true, r.consumer.Explain(event.TopicPartition.Error)
-		}
-		m := rdk.FromKafka(event)
-		r.position = m.Offset + 1
-		switch string(m.Key) {
-		case ownerKey + r.log.name:
-			r.owner = string(m.Value)
-		case checkpointKey + r.log.name:
-			r.checkpoint = &m
-		}
-	case kafka.PartitionEOF:
-		r.position = int64(event.Offset)
-	default:
-		if cause, ok := event.(kafka.Error); ok && cause.Code() == kafka.ErrGroupAuthorizationFailed {
-			break // the unused group
-		} else if ok && cause.Code() == kafka.ErrTopicAuthorizationFailed {
-			return true, fmt.Errorf("reading %q: %w", r.log.topic, r.consumer.Explain(cause))
-		}
-		r.consumer.Observe(event)
-	}
-	return true, nil
-}
-
-func (r *logReader) close() { _ = r.consumer.Close() }
