@@ -113,30 +113,20 @@ func NewAdmin(ctx context.Context, cluster millrace.Cluster) (*Client, error) {
 func (c *Client) Connect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 	defer cancel()
-	answered := make(chan error, 1)
-	go func() {
-		for failures := 1; ; failures++ {
-			_, err := c.Admin.DescribeCluster(ctx)
-			if err == nil || Pause(ctx, failures) != nil {
-				answered <- err
-				return
-			}
-		}
-	}()
-	select {
-	case err := <-answered:
-		if err == nil {
+	defer context.AfterFunc(c.denied, cancel)()
+	for failures := 1; ; failures++ {
+		if _, err := c.Admin.DescribeCluster(ctx); err == nil {
 			c.connected.Store(true)
 			return nil
 		}
-		if errors.Is(ctx.Err(), context.Canceled) {
-			return ctx.Err()
+		switch err := Pause(ctx, failures); {
+		case c.denied.Err() != nil:
+			return fmt.Errorf("connecting to Kafka at %s: %w", c.brokers, c.lastCause())
+		case errors.Is(err, context.Canceled):
+			return err
+		case err != nil:
+			return c.Explain(kafka.NewError(kafka.ErrTimedOut, "no broker answered (check the address, and that Kafka is running)", false))
 		}
-		return c.Explain(kafka.NewError(kafka.ErrTimedOut, "no broker answered (check the address, and that Kafka is running)", false))
-	case <-c.denied:
-		cancel()
-		<-answered
-		return fmt.Errorf("connecting to Kafka at %s: %w", c.brokers, c.lastCause())
 	}
 }
 

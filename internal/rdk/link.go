@@ -39,8 +39,8 @@ type Link struct {
 	// connected is false during the first connection, whose failure is the
 	// caller's to report.
 	connected atomic.Bool
-	denied    chan struct{} // closed at the first refused login or handshake
-	deny      func()
+	denied    context.Context // ends at the first refused login or handshake
+	deny      context.CancelFunc
 
 	mu      sync.Mutex
 	cause   error
@@ -56,11 +56,11 @@ func Logger(cluster millrace.Cluster) *slog.Logger {
 
 // newLink returns a Link, and the properties to create its handle with.
 func (c *Config) newLink() (*Link, kafka.ConfigMap) {
-	l := &Link{Log: Logger(c.cluster), brokers: c.Get("bootstrap.servers"), denied: make(chan struct{})}
+	l := &Link{Log: Logger(c.cluster), brokers: c.Get("bootstrap.servers")}
 	if c.cluster.SASL != nil {
 		l.sasl = new(*c.cluster.SASL)
 	}
-	l.deny = sync.OnceFunc(func() { close(l.denied) })
+	l.denied, l.deny = context.WithCancel(context.Background())
 	l.ctx, l.stop = context.WithCancel(context.Background())
 
 	// Left alone, librdkafka writes to standard error.
