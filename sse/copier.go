@@ -90,7 +90,9 @@ func (c *copier) run(ctx context.Context) error {
 		c.room.Signal()
 	})
 	readErr := c.reader.run(c.life)
-	c.life.stopReading()
+	if readErr != nil {
+		c.life.stopReading() // which bounds the last commit
+	}
 	close(readerDone)
 	wg.Wait()
 

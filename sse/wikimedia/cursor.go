@@ -19,8 +19,9 @@ const (
 	// feed and nothing new from it. Sooner, its backlog might be yet to come.
 	idleAfter = 5 * time.Minute
 
-	// An idle partition resumes this long before the connection that found it so.
-	idleMargin = 10 * time.Minute
+	// An idle partition keeps its own position, which is exact, until that is
+	// this old. Then it follows the others, to stay within the feed's retention.
+	idleMargin = 24 * time.Hour
 
 	retention = 7 * 24 * time.Hour // the least that Wikimedia keeps
 
@@ -74,7 +75,7 @@ func (c *cursor) UnmarshalJSON(data []byte) error {
 	for _, p := range s.Partitions {
 		p.ids = map[uint64]struct{}{}
 		for _, span := range p.Seen {
-			for hash := range span.hashes {
+			for hash := range hashes(span.IDs) {
 				p.ids[hash] = struct{}{}
 			}
 		}
@@ -199,7 +200,7 @@ func (c *cursor) gap(p *partition, a arrival) error {
 	switch {
 	case p.joined || a.offset == p.Offset+1:
 		return nil
-	case p.Newest >= from && a.time > p.Newest:
+	case p.Newest >= from && a.time > p.Newest && (a.offset > p.Offset || a.time > p.Newest+leap):
 		from = p.Newest
 	case c.openedThere.Sub(time.UnixMilli(from)) < retention || a.time < from+time.Hour.Milliseconds():
 		return nil

@@ -2,6 +2,7 @@ package wikimedia
 
 import (
 	"hash/fnv"
+	"iter"
 
 	"github.com/tidwall/gjson"
 )
@@ -60,7 +61,7 @@ type entry struct {
 	Timestamp int64  `json:"timestamp"`
 }
 
-func entries(id string) func(yield func(entry) bool) {
+func entries(id string) iter.Seq[entry] {
 	return func(yield func(entry) bool) {
 		gjson.Parse(id).ForEach(func(_, object gjson.Result) bool {
 			var e entry

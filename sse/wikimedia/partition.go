@@ -2,7 +2,7 @@ package wikimedia
 
 import (
 	"encoding/binary"
-	"slices"
+	"iter"
 )
 
 // Times are in milliseconds, as the feed gives them.
@@ -20,6 +20,8 @@ const (
 	// A step forward of more than leap counts only once the next event agrees,
 	// so that one event with a wrong date cannot carry the position off.
 	leap = 60_000
+
+	strayAfter = 64 // spans that did not follow a leap
 
 	maxIDs    = 50_000 // over all partitions, so that a checkpoint fits a record
 	maxStrays = 16
@@ -39,10 +41,9 @@ type partition struct {
 	Offset    int64  `json:"offset"` // of the last event; only ever compared
 	Seen      []span `json:"seen,omitempty"`
 
-	// Leap is the last event, if it leapt ahead. Strays are those that the next
-	// event did not follow: every replay starts at them until their date comes.
-	Leap   *stray   `json:"leap,omitempty"`
-	Strays []uint64 `json:"strays,omitempty"`
+	// Strays are the ids of events dated in the future. Every replay starts at
+	// one until its date comes, and Seen cannot hold all that has followed it.
+	Strays []byte `json:"strays,omitempty"`
 
 	ids map[uint64]struct{} // those in Seen
 
@@ -53,25 +54,25 @@ type partition struct {
 
 // A span holds the ids of events that arrived one after another.
 type span struct {
-	Newest int64  `json:"newest"` // the partition's, when the last of them arrived
-	IDs    []byte `json:"ids"`    // 8 bytes each
+	Newest int64  `json:"newest"` // none of them is newer
+	IDs    []byte `json:"ids"`
 }
 
-type stray struct {
-	Time int64  `json:"time"`
-	ID   uint64 `json:"id"`
-}
-
-func (s span) hashes(yield func(uint64) bool) {
-	for ids := s.IDs; len(ids) >= 8 && yield(binary.BigEndian.Uint64(ids)); {
-		ids = ids[8:]
+// hashes ranges over a list of ids, which are 8 bytes each.
+func hashes(ids []byte) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for rest := ids; len(rest) >= 8 && yield(binary.BigEndian.Uint64(rest)); {
+			rest = rest[8:]
+		}
 	}
 }
 
 // repeat reports whether a has been dealt with, or lies before the start.
 func (p *partition) repeat(a arrival) bool {
-	if slices.Contains(p.Strays, a.hash) {
-		return true
+	for hash := range hashes(p.Strays) {
+		if hash == a.hash {
+			return true
+		}
 	}
 	if _, ok := p.ids[a.hash]; ok {
 		p.joined = true
@@ -86,35 +87,27 @@ func (p *partition) repeat(a arrival) bool {
 // add moves past a new event. start is the time at which the feed was joined.
 func (p *partition) add(a arrival, start int64, limit int) {
 	p.joined, p.active, p.Offset = true, true, a.offset
-	leaps := a.time > max(p.Newest, p.From, start)+leap
-	if last := p.Leap; last != nil && leaps {
-		p.Newest = min(last.Time, a.time)
-		if n := len(p.Seen); n > 0 {
-			p.Seen[n-1].Newest = p.Newest // it holds that event
-		}
-		leaps = a.time > p.Newest+leap
-		p.Seen = append(p.Seen, span{Newest: p.Newest})
+	var last span
+	if len(p.Seen) > 0 {
+		last = p.Seen[len(p.Seen)-1]
 	}
-	if last := p.Leap; last != nil && last.Time > p.Newest+leap {
-		p.Strays = append(p.Strays[max(len(p.Strays)-maxStrays+1, 0):], last.ID)
-	}
-	if p.Leap = nil; leaps {
-		p.Leap = &stray{a.time, a.hash}
-	} else {
+	p.Newest = max(p.Newest, min(last.Newest, a.time)) // two in a row agree on a leap
+	if a.time <= max(p.Newest, p.From, start)+leap {
 		p.Newest = max(p.Newest, a.time)
 	}
 
-	n := len(p.Seen)
-	if n == 0 || p.Seen[n-1].Newest/spanLength != p.Newest/spanLength || len(p.Seen[n-1].IDs)/8 > limit/16 {
-		p.Seen = append(p.Seen, span{})
+	newest := max(p.Newest, a.time)
+	if last.IDs == nil || last.Newest/spanLength != newest/spanLength || len(last.IDs)/8 > limit/16 {
+		p.Seen, last = append(p.Seen, span{}), span{}
 	}
-	last := &p.Seen[len(p.Seen)-1]
-	last.Newest, last.IDs = p.Newest, binary.BigEndian.AppendUint64(last.IDs, a.hash)
+	p.Seen[len(p.Seen)-1] = span{max(last.Newest, newest), binary.BigEndian.AppendUint64(last.IDs, a.hash)}
 	p.ids[a.hash] = struct{}{}
 
 	// On a very dense feed, rewind less rather than remember more.
 	for len(p.ids) > limit && len(p.Seen) > 1 {
-		p.From = max(p.From, min(p.Seen[0].Newest+1, p.Newest))
+		if !p.strayFirst() {
+			p.From = max(p.From, min(p.Seen[0].Newest+1, p.Newest))
+		}
 		p.forget()
 	}
 	p.moveTo(p.Newest - rewind)
@@ -123,14 +116,20 @@ func (p *partition) add(a arrival, start int64, limit int) {
 // moveTo raises From, and forgets the events that a replay will not bring.
 func (p *partition) moveTo(from int64) {
 	p.From = max(p.From, from)
-	// The last span stays: an event of it may be newer than the span says.
-	for len(p.Seen) > 1 && p.Seen[0].Newest < p.From-slack {
+	for len(p.Seen) > 0 && p.Seen[0].Newest < p.From-slack || len(p.Seen) > strayAfter && p.strayFirst() {
 		p.forget()
 	}
 }
 
+func (p *partition) strayFirst() bool { return p.Seen[0].Newest > max(p.Newest, p.From)+leap }
+
+// forget drops the first span.
 func (p *partition) forget() {
-	for hash := range p.Seen[0].hashes {
+	if p.strayFirst() {
+		p.Strays = append(p.Strays, p.Seen[0].IDs...)
+		p.Strays = p.Strays[max(len(p.Strays)-8*maxStrays, 0):]
+	}
+	for hash := range hashes(p.Seen[0].IDs) {
 		delete(p.ids, hash)
 	}
 	p.Seen = p.Seen[1:]

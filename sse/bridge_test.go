@@ -1,0 +1,316 @@
+package sse_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/sse"
+)
+
+// sink keeps commits in memory, and refuses records whose value starts with "bad".
+type sink struct {
+	// fault, if set, is asked before each Commit whether it lands and what it returns.
+	fault   func(commit int) (lands bool, err error)
+	openErr func(open int) error
+
+	mu             sync.Mutex
+	opens, commits int
+	messages       []millrace.Message
+	checkpoint     []byte
+}
+
+func (s *sink) Open(context.Context) ([]byte, error) {
+	if s.opens++; s.openErr != nil {
+		if err := s.openErr(s.opens); err != nil {
+			return nil, err
+		}
+	}
+	return s.checkpoint, nil
+}
+
+func (s *sink) Commit(_ context.Context, batch []millrace.Message, checkpoint []byte) (err error) {
+	for i, m := range batch {
+		if bytes.HasPrefix(m.Value, []byte("bad")) {
+			return &millrace.RefusedError{Index: i, Err: millrace.ErrTooLarge}
+		}
+	}
+	lands := true
+	if s.commits++; s.fault != nil {
+		lands, err = s.fault(s.commits)
+	}
+	if lands {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, m := range batch {
+			m.Key, m.Value = bytes.Clone(m.Key), bytes.Clone(m.Value)
+			s.messages = append(s.messages, m)
+		}
+		s.checkpoint = bytes.Clone(checkpoint)
+	}
+	return err
+}
+
+func (s *sink) values() (values []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range s.messages {
+		values = append(values, string(m.Value))
+	}
+	return values
+}
+
+func numbered(data ...string) reply {
+	var body strings.Builder
+	for i, d := range data {
+		fmt.Fprintf(&body, "id: %d\ndata: %s\n\n", i+1, d)
+	}
+	return stream(body.String())
+}
+
+func count(n int) (data []string) {
+	for i := range n {
+		data = append(data, strconv.Itoa(i))
+	}
+	return data
+}
+
+// Commits fail before or after landing, and some failures end the bridge as a crash would.
+func TestBridgeStoresEachEventOnceWhateverFails(t *testing.T) {
+	crash := errors.New("crash")
+	rapid.Check(t, func(rt *rapid.T) {
+		want := count(rapid.IntRange(0, 40).Draw(rt, "events"))
+		feed := newFeed(t, nil, want...)
+		defer feed.Close()
+		for _, n := range rapid.SliceOfN(rapid.IntRange(0, 9), 0, 5).Draw(rt, "cuts") {
+			feed.CutAfter(n, n+1)
+		}
+		feed.End()
+		faults := rapid.SliceOfN(rapid.IntRange(0, 5), 0, 8).Draw(rt, "faults")
+		store := &sink{fault: func(n int) (bool, error) {
+			if n > len(faults) {
+				return true, nil
+			}
+			f := faults[n-1]
+			return f%2 == 0 || f > 3, []error{millrace.ErrUnavailable, crash, nil}[f/2]
+		}}
+		for err := crash; err != nil; {
+			require.ErrorIs(rt, err, crash)
+			err = (&sse.Bridge{Source: sse.Source{URL: feed.URL, Backoff: quick}, Sink: store, Topic: "t", CommitInterval: 1, Backoff: quick}).Run(t.Context())
+		}
+		require.Equal(rt, want, store.values())
+	})
+}
+
+func TestBridgeMap(t *testing.T) {
+	source, s := scripted(numbered("keep", "", "unreadable", "drop"))
+	store, when := new(sink), time.UnixMilli(5)
+	var causes []string
+	source.Backoff = quick
+	source.OnReject = func(_ context.Context, e sse.Event, cause error) error {
+		causes = append(causes, e.Data+": "+cause.Error())
+		return nil
+	}
+	bridge := sse.Bridge{Source: source, Sink: store, Topic: "t", Map: func(e sse.Event, m *millrace.Message) (bool, error) {
+		switch e.Data {
+		case "keep":
+			m.Topic, m.Key, m.Time, m.Headers = "other", []byte(e.ID), when, []millrace.Header{{Key: "h"}}
+		case "unreadable":
+			return false, errors.New("no")
+		}
+		return e.Data != "drop", nil
+	}}
+	require.NoError(t, bridge.Run(t.Context()))
+	assert.Equal(t, []millrace.Message{
+		{Topic: "other", Key: []byte("1"), Value: []byte("keep"), Time: when, Headers: []millrace.Header{{Key: "h"}}},
+		{Topic: "t", Value: []byte{}},
+	}, store.messages)
+	assert.Equal(t, []string{"unreadable: Bridge.Map: no"}, causes)
+	stats := bridge.Stats()
+	assert.Equal(t, sse.Stats{Written: 2, Skipped: 1, Failed: 1, Connections: 1, LastProgress: stats.LastProgress}, stats)
+	assert.NotZero(t, stats.LastProgress)
+
+	require.NoError(t, bridge.Run(t.Context()))
+	assert.Equal(t, "4", s.ids()[2], "a dropped event moves the position")
+}
+
+func TestBridgeStopsExactlyAtWhatCannotBeStored(t *testing.T) {
+	for _, culprit := range []string{"bad", strings.Repeat("x", 50)} {
+		feed := newFeed(t, nil, "1", "2", "3", culprit, "5", culprit, "7")
+		feed.End()
+		store := new(sink)
+		bridge := sse.Bridge{Source: sse.Source{URL: feed.URL, MaxEventSize: 10, Backoff: quick}, Sink: store, Topic: "t"}
+		for range 2 {
+			err := bridge.Run(t.Context())
+			require.ErrorIs(t, err, millrace.ErrTooLarge)
+			assert.Regexp(t, `id "4".*Source.OnReject`, err.Error())
+			assert.Equal(t, []string{"1", "2", "3"}, store.values())
+		}
+
+		var aside []sse.Event
+		bridge.Source.OnReject = func(_ context.Context, e sse.Event, _ error) error { aside = append(aside, e); return nil }
+		require.NoError(t, bridge.Run(t.Context()))
+		assert.Equal(t, []string{"1", "2", "3", "5", "7"}, store.values())
+		assert.Equal(t, []sse.Event{{ID: "4", Type: "message", Data: culprit}, {ID: "6", Type: "message", Data: culprit}}, aside)
+	}
+}
+
+func TestBridgeCheckpoint(t *testing.T) {
+	fixture, err := os.ReadFile("testdata/checkpoint-v1.json")
+	require.NoError(t, err)
+	const address = "https://feeds.example.org/prices"
+	for _, c := range []struct{ url, feed, topic, old, new, err string }{
+		{url: address, topic: "prices"},
+		{url: "http://u:p@FEEDS.example.org/prices?token=new&since=5", topic: "prices"},
+		{url: "https://moved.example.org/p", feed: "feeds.example.org/prices", topic: "prices"},
+		{url: "https://feeds.example.org/news", topic: "prices", err: `for the feed "feeds.example.org/prices", not "feeds.example.org/news"`},
+		{url: address, topic: "news", err: `for the topic "prices", not "news"`},
+		{url: address, topic: "prices", old: `"version":1`, new: `"version":2,"topic":[]`, err: "version 2, and this release reads up to 1: upgrade"},
+		{url: address, topic: "prices", old: `{"v`, new: `v`, err: "not a bridge's checkpoint"},
+	} {
+		source, s := scripted(stream("id: 3\ndata: x\n\n"))
+		source.URL, source.LastEventID, source.Backoff = c.url, "ignored", quick
+		store := &sink{checkpoint: bytes.Replace(fixture, []byte(c.old), []byte(c.new), 1)}
+		err := (&sse.Bridge{Source: source, Sink: store, Topic: c.topic, Feed: c.feed}).Run(t.Context())
+		if c.err != "" {
+			assert.ErrorContains(t, err, c.err)
+			assert.Empty(t, s.requests)
+			continue
+		}
+		require.NoError(t, err)
+		assert.Equal(t, []string{"2", "3"}, s.ids())
+		assert.Equal(t, strings.NewReplacer("42", "43", `"2"`, `"3"`).Replace(string(fixture)), string(store.checkpoint))
+	}
+}
+
+func TestBridge(t *testing.T) {
+	inFakeTime(t, "commits the start before it reads an event", func(t *testing.T) {
+		source, _ := scripted(numbered("a"))
+		store := new(sink)
+		require.NoError(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t", Map: func(sse.Event, *millrace.Message) (bool, error) {
+			assert.Contains(t, string(store.checkpoint), `"sequence":1`)
+			return true, nil
+		}}).Run(t.Context()))
+		assert.Equal(t, 2, store.commits)
+	})
+
+	inFakeTime(t, "a wrong URL leaves no checkpoint", func(t *testing.T) {
+		source, _ := scripted(reply{status: 404})
+		store := new(sink)
+		require.ErrorContains(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t"}).Run(t.Context()), "404")
+		assert.Nil(t, store.checkpoint)
+	})
+
+	inFakeTime(t, "commits without waiting for more, and the position of dropped events too", func(t *testing.T) {
+		source, _ := scripted(numbered("a"), stream("id: 2\nevent: other\ndata: b\n\n").hanging())
+		source.Types = []string{"message"}
+		store := new(sink)
+		ctx, cancel := context.WithCancel(t.Context())
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.NoError(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t"}).Run(ctx)) })
+		synctest.Wait()
+		assert.Equal(t, []string{"a"}, store.values())
+		time.Sleep(time.Second)
+		synctest.Wait()
+		assert.Contains(t, string(store.checkpoint), `{"id":"2"}`)
+		cancel()
+		wg.Wait()
+		assert.Equal(t, 3, store.commits)
+	})
+
+	inFakeTime(t, "reads on during an outage, up to a limit, and loses nothing without ids", func(t *testing.T) {
+		event := strings.Repeat("x", 100<<10)
+		source, s := scripted(stream(strings.Repeat("data: "+event+"\n\n", 300)))
+		back := time.Now().Add(time.Hour)
+		store := &sink{fault: func(n int) (bool, error) {
+			if n > 1 && time.Now().Before(back) {
+				return false, millrace.ErrUnavailable
+			}
+			return true, nil
+		}}
+		bridge := sse.Bridge{Source: source, Sink: store, Topic: "t"}
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.NoError(t, bridge.Run(t.Context())) })
+		time.Sleep(50 * time.Minute)
+		stats := bridge.Stats()
+		assert.InDelta(t, 123, stats.Lag, 42, "8 to 16 MiB")
+		assert.Positive(t, stats.Retries)
+		assert.ErrorContains(t, bridge.Run(t.Context()), "already running")
+		wg.Wait()
+		assert.True(t, slices.Equal(slices.Repeat([]string{event}, 300), store.values()))
+		assert.Len(t, s.requests, 2, "waiting for Kafka does not trip the idle timeout")
+	})
+
+	down := func(n int) (bool, error) {
+		if n > 1 {
+			return false, millrace.ErrUnavailable
+		}
+		return true, nil
+	}
+	inFakeTime(t, "a drain that cannot finish is an error", func(t *testing.T) {
+		source, _ := scripted(numbered("a", "b").hanging())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		began := time.Now()
+		err := (&sse.Bridge{Source: source, Sink: &sink{fault: down}, Topic: "t"}).Run(ctx)
+		assert.ErrorContains(t, err, "DrainTimeout has passed, and 2 events that were read may not be stored")
+		assert.Equal(t, 70*time.Second, time.Since(began))
+	})
+
+	inFakeTime(t, "the end of the feed waits out an outage", func(t *testing.T) {
+		source, _ := scripted(stream("data: a\n\n"))
+		store := &sink{fault: func(n int) (bool, error) {
+			if n > 100 {
+				return true, nil
+			}
+			return down(n)
+		}}
+		require.NoError(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t"}).Run(t.Context()))
+		assert.Equal(t, []string{"a"}, store.values())
+	})
+
+	inFakeTime(t, "a rival ends it", func(t *testing.T) {
+		source, _ := scripted(numbered("a").hanging())
+		store := &sink{fault: down, openErr: func(n int) error { return []error{nil, millrace.ErrUnavailable, millrace.ErrSuperseded}[n-1] }}
+		assert.ErrorIs(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t"}).Run(t.Context()), millrace.ErrSuperseded)
+	})
+
+	inFakeTime(t, "a checkpoint that vanishes ends it", func(t *testing.T) {
+		source, _ := scripted(numbered("a").hanging())
+		store := &sink{fault: down}
+		store.openErr = func(int) error { store.checkpoint = nil; return nil }
+		assert.ErrorContains(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t"}).Run(t.Context()), "is number 0, but this bridge last wrote number 1")
+	})
+
+	inFakeTime(t, "starting is bounded", func(t *testing.T) {
+		source, _ := scripted()
+		store := &sink{openErr: func(int) error { return millrace.ErrUnavailable }}
+		assert.ErrorIs(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t"}).Run(t.Context()), millrace.ErrUnavailable)
+	})
+}
+
+func TestBridgeInvalidSettings(t *testing.T) {
+	for field, bridge := range map[string]*sse.Bridge{
+		"Bridge.Sink":           {Topic: "t"},
+		"Bridge.Topic":          {Sink: new(sink)},
+		"Bridge.CommitInterval": {Sink: new(sink), Topic: "t", CommitInterval: -1},
+		"Bridge.Backoff":        {Sink: new(sink), Topic: "t", Backoff: millrace.Backoff{Min: -1}},
+		"Source.URL":            {Sink: new(sink), Topic: "t"},
+	} {
+		assert.ErrorContains(t, bridge.Run(t.Context()), "sse: "+field)
+	}
+}

@@ -1,0 +1,48 @@
+package sse_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/millrace/millrace/sse"
+	"github.com/millrace/millrace/sse/ssetest"
+)
+
+func ExampleSource_Run() {
+	feed := ssetest.NewServer(nil)
+	defer feed.Close()
+	feed.Publish(ssetest.Event{Data: "one"}, ssetest.Event{Data: "two"})
+	feed.CutAfter(1, 5) // the connection breaks inside the second event
+	feed.End()
+
+	err := sse.Source{URL: feed.URL}.Run(context.Background(), sse.Handler{
+		OnMessage: func(_ context.Context, e sse.Event) error {
+			fmt.Println(e.ID, e.Data)
+			return nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// 1 one
+	// 2 two
+}
+
+func ExampleSource_onReject() {
+	feed := ssetest.NewServer(nil)
+	defer feed.Close()
+	feed.Publish(ssetest.Event{Data: "much too long"})
+	feed.End()
+
+	source := sse.Source{URL: feed.URL, MaxEventSize: 10}
+	source.OnReject = func(_ context.Context, e sse.Event, cause error) error {
+		fmt.Printf("skipping event %s: %v\n", e.ID, cause)
+		return nil
+	}
+	if err := source.Run(context.Background(), sse.Handler{}); err != nil {
+		log.Fatal(err)
+	}
+	// Output: skipping event 1: too large: the limits are 10 bytes (Source.MaxEventSize) and 100000 lines
+}
