@@ -1,0 +1,200 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// These bound the last commit of a partition, and then leaving the group.
+const (
+	commitTimeout = 3 * time.Second
+	leaveTimeout  = 2 * time.Second
+)
+
+// commits is the state of committing. The binding's commit has no timeout, so it
+// runs on a goroutine of its own, and one at a time, lest an old one land last.
+type commits struct {
+	commitEvery time.Duration
+	committedAt time.Time
+	flight      *commit
+}
+
+type commit struct {
+	offsets map[*partition]int64
+	done    <-chan struct{}
+	err     error
+}
+
+func (m *member) startCommit(offsets map[*partition]int64, notes map[*partition]string) {
+	var request []kafka.TopicPartition
+	for p, offset := range offsets {
+		at := p.at(offset)
+		if text := notes[p]; text != "" {
+			at.Metadata = &text
+		}
+		request = append(request, at)
+	}
+	c := &commit{offsets: offsets}
+	c.done = inBackground(func() {
+		results, err := m.client.CommitOffsets(request)
+		for _, result := range results {
+			if err == nil {
+				err = result.Error
+			}
+		}
+		c.err = m.client.Explain(err)
+	})
+	m.flight, m.committedAt = c, time.Now()
+}
+
+// landed waits up to patience for the commit in flight, and returns whether none
+// is in flight now, and the error of the one that was.
+func (m *member) landed(patience time.Duration) (bool, error) {
+	c := m.flight
+	if c == nil {
+		return true, nil
+	}
+	select {
+	case <-c.done:
+	case <-time.After(patience):
+		select {
+		case <-c.done:
+		default:
+			return false, nil
+		}
+	}
+	if m.flight = nil; c.err == nil {
+		for p, offset := range c.offsets {
+			p.committed = offset
+		}
+	}
+	return true, c.err
+}
+
+func (m *member) awaitCommit() {
+	if m.flight != nil {
+		<-m.flight.done
+	}
+}
+
+// moved returns the positions that differ from their last commit.
+func (m *member) moved(parts []*partition) map[*partition]int64 {
+	offsets := map[*partition]int64{}
+	m.board.locked(func() {
+		for _, p := range parts {
+			if position := p.position(); position >= 0 && position != p.committed {
+				offsets[p] = position
+			}
+		}
+	})
+	return offsets
+}
+
+// midRebalance reports whether a commit failed only because the group was changing.
+func midRebalance(err error) bool {
+	switch rdk.Code(err) {
+	case kafka.ErrRebalanceInProgress, kafka.ErrIllegalGeneration, kafka.ErrStaleMemberEpoch:
+		return true
+	}
+	return false
+}
+
+func (m *member) commitInBackground() {
+	idle, err := m.landed(0)
+	if err != nil && !midRebalance(err) {
+		m.report(fmt.Errorf("committing, which will be tried again: %w", err))
+	}
+	if !idle || m.Standalone || m.transactional || time.Since(m.committedAt) < m.commitEvery {
+		return
+	}
+	if offsets := m.moved(m.board.all()); len(offsets) > 0 {
+		m.startCommit(offsets, nil)
+	}
+}
+
+// commitLast commits dropped partitions, with notes of the work beyond. Nothing
+// polls meanwhile, so a revocation waits until this is done.
+func (m *member) commitLast(parts []*partition) error {
+	if m.Standalone || m.transactional {
+		return nil
+	}
+	var repeats, failure error
+	notes := map[*partition]string{}
+	for _, p := range parts {
+		text, whole := p.note()
+		if notes[p] = text; !whole {
+			repeats = fmt.Errorf("%v has too many keys unfinished to record them all, so finished records will be handled again; raise Group.DrainTimeout (%v): %w",
+				p.place, m.DrainTimeout, context.DeadlineExceeded)
+		}
+	}
+	for deadline, sent := time.Now().Add(commitTimeout), false; len(parts) > 0; {
+		idle, err := m.landed(tick)
+		switch {
+		case idle && sent && err == nil:
+			return repeats
+		case idle && sent:
+			failure, sent = err, false
+			if rdk.Code(err) == kafka.ErrOffsetMetadataTooLarge {
+				repeats = fmt.Errorf("finished records will be handled again, since the brokers' offset.metadata.max.bytes is under %d: %w", noteBytes, err)
+				clear(notes)
+			}
+			time.Sleep(tick)
+		case idle:
+			offsets := m.moved(parts)
+			for p, text := range notes {
+				if text != "" {
+					offsets[p] = p.position()
+				}
+			}
+			if len(offsets) == 0 {
+				return repeats
+			}
+			m.startCommit(offsets, notes)
+			sent = true
+			continue
+		}
+		if time.Now().After(deadline) {
+			failure = cmp.Or(failure, m.client.Explain(context.DeadlineExceeded))
+			return fmt.Errorf("the last commit failed, so the latest records will be handled again: %w", failure)
+		}
+	}
+	return nil
+}
+
+// committed returns the group's offsets, for the partitions that have one.
+// With stable it waits for open transactions that hold offsets.
+func (m *member) committed(ctx context.Context, of []kafka.TopicPartition, stable bool) (map[place]kafka.TopicPartition, error) {
+	if !m.Standalone {
+		err := m.ask(ctx, func() error {
+			request := []kafka.ConsumerGroupTopicPartitions{{Group: m.ID, Partitions: of}}
+			result, err := m.admin.Admin.ListConsumerGroupOffsets(ctx, request, kafka.SetAdminRequireStableOffsets(stable))
+			if err != nil {
+				return err
+			}
+			found := result.ConsumerGroupsTopicPartitions[0].Partitions
+			for _, at := range found {
+				if at.Error != nil {
+					return at.Error
+				}
+			}
+			of = found
+			return nil
+		})
+		if err != nil {
+			return nil, fmt.Errorf("reading the offsets of group %q: %w", m.ID, err)
+		}
+	}
+	offsets := map[place]kafka.TopicPartition{}
+	for _, at := range of {
+		if at.Offset >= 0 {
+			offsets[placeOf(at)] = at
+		}
+	}
+	return offsets, nil
+}

@@ -1,0 +1,113 @@
+package consumer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+const (
+	maxConcurrency = 100_000
+	maxBatchSize   = 1_000_000
+)
+
+// check refuses settings that are invalid or contradict each other.
+func (g *Group) check() error {
+	for _, field := range []struct {
+		name  string
+		value int64
+	}{
+		{"Concurrency", int64(g.Concurrency)}, {"BufferRecords", int64(g.BufferRecords)},
+		{"BufferBytes", int64(g.BufferBytes)}, {"BatchSize", int64(g.BatchSize)}, {"DrainTimeout", int64(g.DrainTimeout)},
+		{"Backoff.Min", int64(g.Backoff.Min)}, {"Backoff.Max", int64(g.Backoff.Max)},
+	} {
+		if field.value < 0 {
+			return fmt.Errorf("Group.%s is negative", field.name)
+		}
+	}
+	switch {
+	case g.ID == "" && !g.Standalone:
+		return errors.New("Group.ID is empty: name the group, or set Group.Standalone to read without one")
+	case g.Standalone && (g.ID != "" || g.InstanceID != "" || g.ConsumerProtocol):
+		return errors.New("Group.Standalone joins no group: remove it, or Group.ID, InstanceID and ConsumerProtocol")
+	case strings.ContainsRune(g.ID+g.InstanceID, 0) || len(g.ID) > 255 || len(g.InstanceID) > 249:
+		return errors.New("Group.ID may have up to 255 bytes and Group.InstanceID up to 249, none of them NUL")
+	case len(g.Topics) == 0 && g.Include == nil:
+		return errors.New("Group.Topics is empty: name a topic, or set Group.Include")
+	case g.Exclude != nil && g.Include == nil:
+		return errors.New("Group.Exclude needs a Group.Include")
+	case g.StartAtEnd && !g.StartAt.IsZero():
+		return errors.New("Group.StartAtEnd conflicts with Group.StartAt: remove one of them")
+	case g.Concurrency > maxConcurrency:
+		return fmt.Errorf("Group.Concurrency is %d, and the most is %d", g.Concurrency, maxConcurrency)
+	case g.BatchSize > maxBatchSize:
+		return fmt.Errorf("Group.BatchSize is %d, and the most is %d", g.BatchSize, maxBatchSize)
+	case g.Backoff.Max > 0 && g.Backoff.Min > g.Backoff.Max:
+		return errors.New("Group.Backoff.Min is above Group.Backoff.Max")
+	}
+	for _, topic := range g.Topics {
+		if err := rdk.CheckTopic(topic); err != nil {
+			return fmt.Errorf("Group.Topics: %w", err)
+		}
+	}
+	if g.DeadLetterTopic == "" {
+		return nil
+	}
+	if slices.Contains(g.Topics, g.DeadLetterTopic) {
+		return errors.New("Group.DeadLetterTopic is also in Group.Topics, so a failed record would go round for ever")
+	}
+	if err := rdk.CheckTopic(g.DeadLetterTopic); err != nil {
+		return fmt.Errorf("Group.DeadLetterTopic: %w", err)
+	}
+	return nil
+}
+
+func (g *Group) fillDefaults(batches bool) {
+	g.Topics = slices.Compact(slices.Sorted(slices.Values(g.Topics)))
+	g.Concurrency = cmp.Or(g.Concurrency, 1)
+	g.BatchSize, g.BatchWait = cmp.Or(g.BatchSize, 500), cmp.Or(g.BatchWait, 100*time.Millisecond)
+	if !batches {
+		g.BatchSize = 1
+	}
+	g.BufferRecords = cmp.Or(g.BufferRecords, max(20_000, 4*g.Concurrency*g.BatchSize))
+	g.BufferBytes = cmp.Or(g.BufferBytes, 64<<20)
+	g.Retries = max(cmp.Or(g.Retries, 5), 0)
+	g.DrainTimeout = cmp.Or(g.DrainTimeout, 10*time.Second)
+}
+
+// config merges the settings into the Cluster's properties.
+func (g *Group) config(transactional bool) *rdk.Config {
+	c := rdk.NewConfig(g.Cluster)
+	// librdkafka wants an id even where it joins no group.
+	c.Set("Group.ID", "group.id", cmp.Or(g.ID, "millrace-standalone"))
+	c.Set("Group.InstanceID", "group.instance.id", g.InstanceID)
+	if g.ConsumerProtocol {
+		c.Set("Group.ConsumerProtocol", "group.protocol", "consumer")
+	}
+	c.Default("group.protocol", "classic")
+	if c.Get("group.protocol") == "classic" {
+		c.Default("partition.assignment.strategy", "cooperative-sticky")
+	}
+
+	const early = "it would commit records before they are handled; the group commits finished work itself"
+	c.Require("enable.auto.offset.store", "false", early)
+	c.Require("enable.auto.commit", "false", early)
+	c.Require("auto.offset.reset", "earliest", "it would skip records unreported; set Group.StartAtEnd or Group.StartAt")
+	if transactional {
+		c.Require("isolation.level", "read_committed", "a transform must not see aborted records")
+	}
+	c.Default("check.crcs", "true")
+	c.Default("auto.commit.interval.ms", "1000")
+	c.Default("max.poll.interval.ms", "300000")
+	// The stock second of rest after the prefetch queue fills starves a quick handler.
+	c.Default("fetch.queue.backoff.ms", "2")
+	c.Default("queued.max.messages.kbytes", "16384")
+	// How soon partitions added to a topic are seen.
+	c.Default("topic.metadata.refresh.interval.ms", "10000")
+	return c
+}

@@ -1,0 +1,193 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// Handler does the work for one record. Nil means finished. An error is retried
+// unless it is [Permanent], and a panic counts as a permanent error.
+//
+// A Handler may keep the record's bytes but must not change them, since a retry
+// or a dead letter uses them again. Its context carries the values of Run's, and
+// outlives it: it ends when the drain runs out of time, or when the record's
+// partition is lost to another member.
+type Handler func(ctx context.Context, m millrace.Message) error
+
+// Group is one member of a consumer group. Cluster, ID, and Topics or Include
+// are required, and the zero value of every other field is the safe choice.
+type Group struct {
+	Cluster millrace.Cluster
+
+	// ID names the group. Its members share the partitions, and it remembers
+	// their positions.
+	ID string
+
+	// Standalone reads every partition without a group, and commits nothing, so
+	// that each run starts afresh. ID must then be empty.
+	Standalone bool
+
+	// Topics lists the topics to read. Each must exist at the start.
+	Topics []string
+
+	// Include adds every topic whose name it matches and Exclude does not, now or
+	// within seconds of its creation. Both match anywhere in the name unless
+	// anchored. DeadLetterTopic and names that begin with "_" are never added.
+	Include, Exclude *regexp.Regexp
+
+	// StartAtEnd or StartAt makes a new group skip the records written before it
+	// first runs, or before that time. A group that has positions ignores both,
+	// and reads topics and partitions added later from their beginning.
+	StartAtEnd bool
+	StartAt    time.Time
+
+	// Concurrency is how many handler calls may run at once, up to 100,000,
+	// whatever the number of partitions. Records with one key in one partition
+	// are still handled one after another, in order. The default is 1.
+	Concurrency int
+
+	// UnorderedKeyless lets records without a key run at once and in any order.
+	// By default those of one partition count as having one key.
+	UnorderedKeyless bool
+
+	// BufferRecords and BufferBytes limit the records that have been read and
+	// are not finished, and so how far a slow key may fall behind the others.
+	// The defaults are 20,000 records, or four for each that can be in a handler
+	// at once if that is more, and 64 MiB. One record may exceed BufferBytes.
+	BufferRecords, BufferBytes int
+
+	// BatchSize is the most records in a batch or a transaction, and BatchWait is
+	// how long a record waits for its batch to fill. The defaults are 500 and
+	// 100 ms; a negative BatchWait does not wait. Run ignores both.
+	BatchSize int
+	BatchWait time.Duration
+
+	// Retries is how often a failed record is tried again. The default is 5,
+	// and a negative number never retries.
+	Retries int
+
+	// Backoff spaces out retries. The default is 100 ms to 10 s.
+	Backoff millrace.Backoff
+
+	// DeadLetterTopic takes the records that are out of retries. It must exist
+	// and not be compacted. Without one, such a record stops the run.
+	DeadLetterTopic string
+
+	// Store holds the payloads of claim checks, and must be the producer's.
+	// Without one, a claim check stops the run.
+	Store millrace.Store
+
+	// ConsumerProtocol uses Kafka 4's group protocol (KIP-848) in place of the
+	// classic one with cooperative-sticky assignment.
+	ConsumerProtocol bool
+
+	// InstanceID makes this a static member, which keeps its partitions across a
+	// restart that is shorter than the session timeout. No two may share one.
+	InstanceID string
+
+	// DrainTimeout is how long handlers get to finish when the run stops or a
+	// partition is revoked. The default is 10 s.
+	DrainTimeout time.Duration
+
+	// OnError gets the errors that the run survives: a failed try, a dead
+	// letter's cause, a lost connection or commit, and [ErrOffsetReset].
+	// Calls come one at a time, from any goroutine, and should be quick.
+	OnError func(error)
+
+	latest *board // guarded by latestMu
+}
+
+// ErrOffsetReset reports that a partition could not be read from where the group
+// had got to: its records were deleted unread, its log was cut short, or its
+// topic was recreated. Reading goes on from what is left. The error goes to
+// OnError and the Logger, or with neither to slog's default logger.
+var ErrOffsetReset = errors.New("offset reset")
+
+// Permanent marks an error that no retry can cure, so the record goes straight
+// to the dead-letter topic. It returns nil for nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanentError{err}
+}
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+func isPermanent(err error) bool {
+	_, ok := errors.AsType[permanentError](err)
+	return ok
+}
+
+// Run hands each record to handle, until ctx ends or a record can be neither
+// handled nor set aside. It fails within seconds if the cluster cannot be
+// reached or a topic is missing, and waits out any later outage.
+//
+// When ctx ends, Run lets running handlers finish, commits and leaves the group.
+// Nil means that the next run will neither skip nor repeat a finished record.
+// With a Concurrency of 1 no record starts after ctx ends; with more, those
+// behind a record that has started still may. Committing and leaving can take up
+// to 5 s beyond DrainTimeout.
+func (g *Group) Run(ctx context.Context, handle Handler) error {
+	if handle == nil {
+		return errNoHandler
+	}
+	return g.run(ctx, mode{work: func(w *worker) {
+		w.narrow(w.records, true, func(ctx context.Context, one []millrace.Message) error { return handle(ctx, one[0]) })
+	}})
+}
+
+// RunBatches is [Group.Run] for a handler that takes up to BatchSize records at
+// once, from any partitions, in the order they were read. No key is in two
+// running batches. The handler must not keep the slice.
+//
+// A batch that is out of retries is halved until the records at fault stand
+// alone, and only those become dead letters. So the handler sees a failed
+// batch's records again, and should undo or tolerate what it did with them.
+func (g *Group) RunBatches(ctx context.Context, handle func(ctx context.Context, batch []millrace.Message) error) error {
+	if handle == nil {
+		return errNoHandler
+	}
+	return g.run(ctx, mode{batches: true, work: func(w *worker) { w.narrow(w.records, true, handle) }})
+}
+
+var errNoHandler = errors.New("consumer: the handler is nil")
+
+// mode is what sets the ways of running a Group apart.
+type mode struct {
+	work    func(*worker) // does the worker's records, and marks those it finished
+	batches bool
+
+	// transactional leaves committing to work.
+	transactional bool
+
+	// verbatim is for reading dead letters. It leaves claim checks as they are.
+	verbatim bool
+
+	// finite stops at the records that were there at the start.
+	finite bool
+
+	// If set, prepare runs once the cluster has been checked, and cleanUp once no
+	// worker runs, even if prepare did not.
+	prepare func(*member) error
+	cleanUp func()
+}
+
+func (g *Group) run(ctx context.Context, how mode) error {
+	m, err := newMember(ctx, g.settings(), how)
+	if err == nil {
+		g.publish(m.board)
+		err = m.run()
+	}
+	if err != nil {
+		return fmt.Errorf("consumer: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,269 @@
+package consumer
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// gulp is the most records that are polled before the board gets them.
+const gulp = 256
+
+// intake is the state of reading records.
+type intake struct {
+	polled       []*record  // not yet on the board
+	last         *partition // of the latest record, which the next tends to share
+	polledAt     time.Time
+	starvedSince time.Time // since when a full buffer has left workers idle
+	reading      int       // partitions that are not paused
+	parked       load      // what the paused ones held at the last look
+}
+
+// read polls as many records as there are and there is room for, or waits a
+// little for either.
+func (m *member) read() {
+	room := m.room()
+	if !room.positive() && m.reading > 0 {
+		if room = m.awaitRoom(); !room.positive() && m.reading > 0 {
+			return
+		}
+	}
+	m.polledAt = time.Now()
+	for wait, n := int(tick.Milliseconds()), 0; n == 0 || n < gulp && room.positive(); wait, n = 0, n+1 {
+		event := m.client.Poll(wait)
+		k, ok := event.(*kafka.Message)
+		if !ok {
+			m.starvedSince = time.Time{}
+			m.observe(event)
+			break
+		}
+		room = room.minus(m.accept(k))
+	}
+	m.flush()
+}
+
+// accept turns a polled message into a record, and returns the room that it takes.
+func (m *member) accept(k *kafka.Message) load {
+	at, offset := k.TopicPartition, int64(k.TopicPartition.Offset)
+	if at.Error != nil {
+		m.fail(fmt.Errorf("reading %v: %w", at, m.client.Explain(at.Error)))
+		return load{}
+	}
+	p := m.last
+	if p == nil || p.gone || p.number != at.Partition || p.topic != *at.Topic {
+		if p = m.board.partitions[placeOf(at)]; p == nil {
+			return load{}
+		}
+		m.last = p
+	}
+	if m.finite && offset >= m.until[p.place] {
+		m.skipTo(p, max(m.until[p.place], p.expected))
+		return load{}
+	}
+	if offset < p.expected {
+		p = m.startOver(p, fmt.Sprintf("its log went back from offset %d to %d, so it was cut short or recreated", p.expected, offset))
+	}
+	m.checkGap(p, offset)
+	p.expected, p.rewound = offset+1, false
+	if p.inherited.covers(k.Key, offset) {
+		m.skipTo(p, offset+1)
+		return load{}
+	}
+	r := &record{Message: rdk.FromKafka(k), part: p}
+	if r.size = rdk.Size(&r.Message); len(r.Headers) > 0 {
+		r.size += rdk.ClaimedSize(r.Message)
+	}
+	m.polled = append(m.polled, r)
+	return load{1, r.size}
+}
+
+// checkGap tells records that were deleted unread from the gaps that compaction
+// and transactions leave. librdkafka passes over both without a word.
+func (m *member) checkGap(p *partition, offset int64) {
+	if offset <= p.expected || p.expected < 0 {
+		return
+	}
+	low, _, _ := m.client.GetWatermarkOffsets(p.topic, p.number)
+	if low > p.expected && low <= offset {
+		m.reportReset(p, fmt.Sprintf("offsets %d to %d were deleted before the group read them; keep up, or raise the topic's retention", p.expected, low-1))
+	}
+}
+
+// skipTo moves a partition past offsets that hold nothing to handle.
+func (m *member) skipTo(p *partition, offset int64) {
+	m.flush()
+	p.expected = offset
+	m.board.locked(func() { p.next = offset })
+}
+
+func (m *member) flush() {
+	if len(m.polled) > 0 {
+		m.board.add(m.polled)
+		clear(m.polled)
+		m.polled = m.polled[:0]
+	}
+}
+
+// measure asks librdkafka, which knows without asking a broker, where each log
+// ends and whether it has passed transaction markers since the last record.
+func (m *member) measure() {
+	parts := m.board.all()
+	positions, err := m.client.Position(list(parts))
+	if err != nil {
+		return
+	}
+	for _, position := range positions {
+		p, offset := m.board.partitions[placeOf(position)], int64(position.Offset)
+		if m.finite {
+			offset = min(offset, m.until[p.place])
+		}
+		if offset > p.expected && !p.rewound {
+			m.checkGap(p, offset)
+			m.skipTo(p, offset)
+		}
+		if low, end, err := m.client.GetWatermarkOffsets(p.topic, p.number); err == nil && !p.rewound {
+			m.board.locked(func() { p.low, p.end = max(p.low, low), max(p.end, end) })
+		}
+	}
+}
+
+// room returns how much more may be read. While several partitions are read they
+// get half of what the paused ones leave, so that pausing one that is stuck
+// always frees room for the others.
+func (m *member) room() load {
+	b := m.board
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	room := b.limit.minus(b.held)
+	if m.reading > 1 {
+		spare := b.limit.minus(m.parked)
+		room = room.minus(spare.minus(spare.over(2)))
+	}
+	return room
+}
+
+// awaitRoom waits a tick for room. Merely not polling holds librdkafka back and
+// keeps its prefetch, which pausing discards. So it pauses only when the group
+// would miss the polls, or when one partition keeps the workers from the others.
+func (m *member) awaitRoom() load {
+	b, starved := m.board, false
+	b.locked(func() {
+		step := load{min(gulp, b.held.records/4), min(1<<20, b.held.bytes/4)}
+		b.waiting, b.wakeAt = true, b.held.minus(step)
+		starved = b.idle > 0 && b.ready.Len() == 0
+		b.wake()
+	})
+	if !m.room().positive() {
+		select {
+		case <-b.changed:
+		case <-m.ctx.Done():
+		case <-time.After(tick):
+		}
+	}
+	b.locked(func() { b.waiting = false })
+
+	if !starved || m.reading == 1 || m.starvedSince.IsZero() {
+		m.starvedSince = time.Now()
+	}
+	patience := min(time.Second, m.maxPoll/4)
+	if time.Since(m.starvedSince) > patience {
+		m.starvedSince = time.Time{}
+		m.pauseFullest()
+	}
+	for time.Since(m.polledAt) > patience && m.reading > 0 && !m.room().positive() {
+		m.pauseFullest()
+	}
+	return m.room()
+}
+
+// pauseFullest pauses the partition that holds the most, or all if none holds anything.
+func (m *member) pauseFullest() {
+	var fullest []*partition
+	m.board.locked(func() {
+		most := 0.0
+		for _, p := range m.board.partitions {
+			share := float64(p.held.records)/float64(m.BufferRecords) + float64(p.held.bytes)/float64(m.BufferBytes)
+			if !p.paused && share > most {
+				fullest, most = append(fullest[:0], p), share
+			} else if !p.paused && most == 0 {
+				fullest = append(fullest, p)
+			}
+		}
+	})
+	m.pause(fullest)
+}
+
+func (m *member) pause(parts []*partition) {
+	if err := m.client.Pause(list(parts)); err != nil {
+		m.fail(fmt.Errorf("pausing: %w", err))
+	}
+	m.board.locked(func() {
+		for _, p := range parts {
+			p.paused, p.heldThen = true, p.held
+		}
+		m.board.wake()
+	})
+	m.recount()
+}
+
+// resume reads on from the paused partitions that have worked off a quarter of
+// what they held, well before their workers run dry.
+func (m *member) resume() {
+	var parts []*partition
+	if m.recount(); m.reading == len(m.board.partitions) || !m.room().positive() {
+		return
+	}
+	m.board.locked(func() {
+		for _, p := range m.board.partitions {
+			if p.paused && 4*p.held.records <= 3*p.heldThen.records {
+				parts = append(parts, p)
+			}
+		}
+	})
+	m.unpause(parts)
+}
+
+func (m *member) unpause(parts []*partition) {
+	if len(parts) == 0 {
+		return
+	}
+	if err := m.client.Resume(list(parts)); err != nil {
+		m.fail(fmt.Errorf("resuming: %w", err))
+	}
+	m.board.locked(func() {
+		for _, p := range parts {
+			p.paused = false
+		}
+	})
+	m.recount()
+}
+
+func (m *member) recount() {
+	m.reading, m.parked = 0, load{}
+	m.board.locked(func() {
+		for _, p := range m.board.partitions {
+			if p.paused {
+				m.parked = m.parked.plus(p.held)
+			} else {
+				m.reading++
+			}
+		}
+	})
+}
+
+func placeOf(at kafka.TopicPartition) place { return place{*at.Topic, at.Partition} }
+
+func (p place) at(offset int64) kafka.TopicPartition {
+	return kafka.TopicPartition{Topic: &p.topic, Partition: p.number, Offset: kafka.Offset(offset)}
+}
+
+func list(parts []*partition) []kafka.TopicPartition {
+	out := make([]kafka.TopicPartition, len(parts))
+	for i, p := range parts {
+		out[i] = p.at(int64(kafka.OffsetInvalid))
+	}
+	return out
+}

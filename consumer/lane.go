@@ -1,0 +1,64 @@
+package consumer
+
+import "container/heap"
+
+// lane queues the records that must be handled one after another. It is taken
+// by a worker, or ready for one, or else left behind by a drain.
+type lane struct {
+	part       *partition
+	key        string
+	keyed      bool
+	head, tail *record
+	length     int
+
+	index int   // its place among the ready lanes, or -1
+	due   int64 // the lower, the sooner
+}
+
+func (l *lane) push(r *record) {
+	if l.head == nil {
+		l.head = r
+	} else {
+		l.tail.behind = r
+	}
+	l.tail = r
+	l.length++
+}
+
+// rank orders lanes oldest first, which keeps commits moving. A lane so long that
+// the other workers would pass its last record before it got there goes earlier.
+func (l *lane) rank(workers int) {
+	l.due = min(l.head.arrival, l.tail.arrival-int64(l.length-1)*int64(workers))
+}
+
+// readyLanes is a heap of the lanes that a worker may take.
+type readyLanes struct {
+	lanes   []*lane
+	records int // in all of them
+}
+
+var _ heap.Interface = (*readyLanes)(nil)
+
+func (h *readyLanes) Len() int           { return len(h.lanes) }
+func (h *readyLanes) Less(i, j int) bool { return h.lanes[i].due < h.lanes[j].due }
+
+func (h *readyLanes) Swap(i, j int) {
+	h.lanes[i], h.lanes[j] = h.lanes[j], h.lanes[i]
+	h.lanes[i].index, h.lanes[j].index = i, j
+}
+
+func (h *readyLanes) Push(x any) {
+	l := x.(*lane)
+	l.index = len(h.lanes)
+	h.lanes = append(h.lanes, l)
+	h.records += l.length
+}
+
+func (h *readyLanes) Pop() any {
+	last := len(h.lanes) - 1
+	l := h.lanes[last]
+	h.lanes[last], h.lanes = nil, h.lanes[:last]
+	h.records -= l.length
+	l.index = -1
+	return l
+}

@@ -1,0 +1,265 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+	"github.com/millrace/millrace/producer"
+)
+
+// tick is how often the polling goroutine looks up from its records.
+const tick = 50 * time.Millisecond
+
+// member is one run of a Group. The goroutine that calls run is the polling
+// goroutine: it alone polls, and it closes the client, which would crash the
+// process if any other call overlapped that.
+type member struct {
+	Group
+	mode
+	ctx   context.Context // ends when the run is to stop
+	stop  context.CancelFunc
+	log   *slog.Logger
+	board *board
+
+	admin       *rdk.Client
+	client      *rdk.Consumer
+	deadLetters *producer.Producer
+	maxPoll     time.Duration
+
+	// Only the polling goroutine uses these.
+	intake
+	commits
+	topics   map[string]topicState // as subscribed
+	starts   map[place]int64       // where a standalone member begins
+	until    map[place]int64       // where a finite run ends
+	joined   bool
+	stopBy   time.Time // when the last drain must end; zero until it begins
+	closing  bool
+	surveys  chan survey
+	watchers sync.WaitGroup
+	workers  sync.WaitGroup
+
+	reporting sync.Mutex // held while OnError runs
+	failing   sync.Mutex
+	failure   error
+}
+
+func newMember(ctx context.Context, g Group, how mode) (*member, error) {
+	if err := g.check(); err != nil {
+		return nil, err
+	}
+	g.fillDefaults(how.batches)
+	m := &member{Group: g, mode: how, log: rdk.Logger(g.Cluster).With("group", g.ID), surveys: make(chan survey, 1)}
+	m.ctx, m.stop = context.WithCancel(ctx)
+	m.board = newBoard(m.ctx, &g)
+	return m, nil
+}
+
+func (m *member) run() error {
+	defer m.stop()
+	first, err := m.connect()
+	if err != nil {
+		m.disconnect()
+		if errors.Is(m.ctx.Err(), context.Canceled) {
+			return nil
+		}
+		return err
+	}
+	for range m.Concurrency {
+		w := &worker{job: m.board.newJob(), member: m}
+		m.workers.Go(w.run)
+	}
+	m.follow(first)
+	m.watchers.Go(func() { m.watch(first) })
+
+	for due := time.Now(); m.ctx.Err() == nil; {
+		m.read()
+		if now := time.Now(); now.After(due) && m.ctx.Err() == nil {
+			due = now.Add(tick)
+			m.lookUp()
+		}
+	}
+	m.shutDown()
+	m.failing.Lock()
+	defer m.failing.Unlock()
+	return m.failure
+}
+
+// connect checks the cluster and the topics, and creates the clients.
+func (m *member) connect() (first survey, err error) {
+	config := m.config(m.transactional)
+	m.maxPoll, m.commitEvery = config.Duration("max.poll.interval.ms"), config.Duration("auto.commit.interval.ms")
+	if err = config.Err(); err != nil {
+		return first, err
+	}
+	if m.admin, err = rdk.NewAdmin(m.ctx, m.Cluster); err != nil {
+		return first, err
+	}
+	if first, err = m.checkTopics(); err != nil {
+		return first, err
+	}
+	if m.DeadLetterTopic != "" {
+		if m.deadLetters, err = newCopier(m.ctx, m.Cluster); err != nil {
+			return first, err
+		}
+	}
+	if err = m.chooseBounds(first); err != nil {
+		return first, err
+	}
+	if m.prepare != nil {
+		if err = m.prepare(m); err != nil {
+			return first, err
+		}
+	}
+	m.client, err = config.Consumer()
+	return first, err
+}
+
+// disconnect closes every client but the consumer.
+func (m *member) disconnect() {
+	if m.cleanUp != nil {
+		m.cleanUp()
+	}
+	if m.deadLetters != nil {
+		_ = m.deadLetters.Close() // each send has had its own outcome
+	}
+	if m.admin != nil {
+		m.admin.Close()
+	}
+}
+
+// lookUp does everything that is not done for each record.
+func (m *member) lookUp() {
+	select {
+	case s := <-m.surveys:
+		m.follow(s)
+	default:
+	}
+	m.measure()
+	m.resume()
+	m.commitInBackground()
+	if m.finite && m.joined && m.reachedEnd() {
+		m.stop()
+	}
+}
+
+// shutDown drains, commits and leaves the group, each within a deadline.
+func (m *member) shutDown() {
+	m.stopBy = time.Now().Add(m.DrainTimeout)
+	m.board.locked(m.board.heedStop)
+	parts := m.board.all()
+	m.pause(parts)
+	// Polling goes on, to stay in the group. It may revoke partitions meanwhile.
+	poll := func() {
+		if m.client.Fatal() == nil {
+			m.observe(m.client.Poll(0))
+		}
+	}
+	if m.client.Fatal() != nil {
+		m.board.drop(parts) // they may be another member's already
+	} else if err := m.release(parts, m.stopBy, poll); err != nil {
+		m.fail(err)
+	}
+	m.board.drop(m.board.all())
+	m.board.close()
+
+	m.closing = true
+	closed := inBackground(func() {
+		m.awaitCommit()
+		if m.client.Fatal() != nil {
+			m.client.Release() // Close would never return
+		} else if err := m.client.Close(); err != nil {
+			m.log.Warn("closing the consumer", "error", err)
+		}
+	})
+	// A handler that ignores its context cannot be stopped, only left behind. The
+	// clients are then closed whenever it returns.
+	home := inBackground(func() {
+		m.workers.Wait()
+		m.watchers.Wait()
+		m.disconnect()
+	})
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+	defer cancel()
+	for _, done := range []<-chan struct{}{closed, home} {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			m.log.Warn("stopped without waiting any longer for the group or a handler")
+			return
+		}
+	}
+}
+
+func inBackground(fn func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		fn()
+	}()
+	return done
+}
+
+// observe deals with an event that is not a record.
+func (m *member) observe(event kafka.Event) {
+	m.client.Observe(event)
+	cause, ok := event.(kafka.Error)
+	if !ok {
+		return
+	}
+	err := m.client.Explain(cause)
+	switch code := cause.Code(); {
+	case code == kafka.ErrFencedInstanceID || code == kafka.ErrUnreleasedInstanceID:
+		m.fail(fmt.Errorf("another member of group %q has the InstanceID %q; give each its own: %w: %w", m.ID, m.InstanceID, millrace.ErrSuperseded, cause))
+	case code == kafka.ErrGroupAuthorizationFailed && m.Standalone:
+	case code == kafka.ErrBadMsg || code == kafka.ErrBadCompression || code == kafka.ErrNotImplemented:
+		// librdkafka would go on with the next batch.
+		m.fail(fmt.Errorf("a batch of records is corrupt or unreadable; to skip it, move the group's offset: %w", err))
+	case cause.IsFatal(), code == kafka.ErrGroupAuthorizationFailed, code == kafka.ErrTopicAuthorizationFailed,
+		code == kafka.ErrInconsistentGroupProtocol, code == kafka.ErrInvalidSessionTimeout, code == kafka.ErrInvalidGroupID:
+		m.fail(fmt.Errorf("reading as group %q: %w", m.ID, err))
+	default:
+		m.tell(err) // Observe has logged it
+	}
+}
+
+// fail stops the run, which returns the first such error. It is safe for concurrent use.
+func (m *member) fail(err error) {
+	m.failing.Lock()
+	defer m.failing.Unlock()
+	m.failure = cmp.Or(m.failure, err)
+	m.stop()
+}
+
+// report logs an error that the run survives, and passes it to OnError.
+// It is safe for concurrent use.
+func (m *member) report(err error) {
+	m.log.Warn("consumer error", "error", err)
+	m.tell(err)
+}
+
+func (m *member) tell(err error) {
+	if m.OnError != nil {
+		m.reporting.Lock()
+		defer m.reporting.Unlock()
+		m.OnError(fmt.Errorf("consumer: %w", err))
+	}
+}
+
+func (m *member) reportReset(p *partition, what string) {
+	m.board.locked(func() { m.board.stats.Resets++ })
+	err := fmt.Errorf("%w: %v: %s", ErrOffsetReset, p.place, what)
+	if m.OnError == nil && m.Cluster.Logger == nil {
+		slog.Warn("consumer error", "group", m.ID, "error", err)
+	}
+	m.report(err)
+}

@@ -1,0 +1,253 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+const (
+	surveyEvery    = time.Second
+	requestTimeout = 5 * time.Second
+
+	// A topic counts as deleted once this many surveys in a row have missed it,
+	// since brokers learn of a new one at different times.
+	maxMisses = 3
+)
+
+type topicState struct {
+	id         string
+	partitions int
+	misses     int
+}
+
+// survey is one look at the topics to read. Patterns are matched here and not by
+// librdkafka or the broker, which each have a dialect of their own.
+type survey struct {
+	began  time.Time
+	topics map[string]topicState
+	ends   map[place]int64 // of the partitions held
+}
+
+func places(topics map[string]topicState) []place {
+	var all []place
+	for name, topic := range topics {
+		for number := range int32(topic.partitions) {
+			all = append(all, place{name, number})
+		}
+	}
+	return all
+}
+
+// ask repeats a request while it fails in a way that time can cure.
+func (m *member) ask(ctx context.Context, request func() error) error {
+	for failures := 1; ; failures++ {
+		err := m.admin.Explain(request())
+		passing := errors.Is(err, millrace.ErrUnavailable) || errors.Is(err, millrace.ErrUnknownTopic) || rdk.Code(err) == kafka.ErrUnstableOffsetCommit
+		if !passing || rdk.Pause(ctx, failures) != nil {
+			return err
+		}
+	}
+}
+
+// describeTopics returns those of the topics that it could describe, and an error
+// for the first of the others.
+func (m *member) describeTopics(ctx context.Context, names []string) (topics map[string]topicState, missing, err error) {
+	topics = map[string]topicState{}
+	for some := range slices.Chunk(names, 200) {
+		result, err := m.admin.Admin.DescribeTopics(ctx, kafka.NewTopicCollectionOfTopicNames(some))
+		if err != nil {
+			return nil, nil, m.admin.Explain(err)
+		}
+		for _, topic := range result.TopicDescriptions {
+			if err := m.admin.Explain(topic.Error); err == nil {
+				topics[topic.Name] = topicState{id: topic.TopicID.String(), partitions: len(topic.Partitions)}
+			} else if missing == nil {
+				missing = fmt.Errorf("topic %q: %w", topic.Name, err)
+			}
+		}
+	}
+	return topics, missing, nil
+}
+
+// checkTopics makes sure that the named topics exist, and returns the first survey.
+func (m *member) checkTopics() (survey, error) {
+	ctx, cancel := context.WithTimeout(m.ctx, requestTimeout)
+	defer cancel()
+	names := m.Topics
+	if m.DeadLetterTopic != "" {
+		names = append(slices.Clip(names), m.DeadLetterTopic)
+	}
+	// A topic that was created a moment ago may not have reached every broker.
+	for failures := 1; ; failures++ {
+		_, missing, err := m.describeTopics(ctx, names)
+		if err == nil && missing == nil {
+			break
+		}
+		if failures == 6 || rdk.Pause(ctx, failures) != nil {
+			return survey{}, errors.Join(err, missing)
+		}
+	}
+	if m.DeadLetterTopic != "" {
+		// Reading the setting takes an ACL that a consumer may not have.
+		policy, _ := m.admin.Setting(ctx, kafka.ResourceTopic, m.DeadLetterTopic, "cleanup.policy")
+		if strings.Contains(policy, "compact") {
+			return survey{}, fmt.Errorf("dead-letter topic %q is compacted, so it would drop dead letters that share a key; set its cleanup.policy to delete", m.DeadLetterTopic)
+		}
+	}
+	return m.survey(ctx, nil)
+}
+
+func (m *member) survey(ctx context.Context, before map[string]topicState) (survey, error) {
+	s, names := survey{began: time.Now()}, slices.Clone(m.Topics)
+	if m.Include != nil {
+		listing, cancel := context.WithTimeout(ctx, leaveTimeout) // the call cannot be cancelled
+		defer cancel()
+		metadata, err := m.admin.Metadata(listing, "")
+		if err != nil {
+			return s, err
+		}
+		for name := range metadata.Topics {
+			if m.wants(name) && !slices.Contains(m.Topics, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	var err error
+	if s.topics, _, err = m.describeTopics(ctx, names); err != nil {
+		return s, err
+	}
+	for name, topic := range before {
+		if _, ok := s.topics[name]; !ok && topic.misses+1 < maxMisses {
+			topic.misses++
+			s.topics[name] = topic
+		}
+	}
+	return s, nil
+}
+
+func (m *member) wants(name string) bool {
+	return m.Include.MatchString(name) && (m.Exclude == nil || !m.Exclude.MatchString(name)) &&
+		name != m.DeadLetterTopic && !strings.HasPrefix(name, "_")
+}
+
+// watch surveys the topics until the run stops. It also finds where the logs end,
+// which librdkafka stops learning once it stops fetching.
+func (m *member) watch(last survey) {
+	for sleep(m.ctx, surveyEvery) {
+		ctx, cancel := context.WithTimeout(m.ctx, requestTimeout)
+		s, err := m.survey(ctx, last.topics)
+		if err == nil {
+			var held []place
+			m.board.locked(func() { held = slices.Collect(maps.Keys(m.board.partitions)) })
+			s.ends, err = m.listOffsets(ctx, held, kafka.LatestOffsetSpec)
+			last = s
+			select {
+			case m.surveys <- s:
+			case <-m.ctx.Done():
+			}
+		}
+		cancel()
+		if err != nil && m.ctx.Err() == nil {
+			m.log.Debug("looking at the topics", "error", err)
+			// Admin calls go by stale metadata until it is asked for.
+			ctx, cancel = context.WithTimeout(m.ctx, time.Second)
+			_, _ = m.admin.Metadata(ctx, "")
+			cancel()
+		}
+	}
+}
+
+// follow acts on a survey.
+func (m *member) follow(s survey) {
+	for _, p := range m.board.all() {
+		topic, ok := s.topics[p.topic]
+		switch {
+		case !ok || topic.misses > 0 || s.began.Before(p.since):
+		case p.topicID != "" && p.topicID != topic.id:
+			m.rewind(p)
+		default:
+			p.topicID = topic.id
+			m.board.locked(func() { p.end = max(p.end, s.ends[p.place]) })
+		}
+	}
+	for _, name := range m.Topics {
+		_, was := m.topics[name]
+		if _, is := s.topics[name]; was && !is {
+			m.report(fmt.Errorf("topic %q is gone, and will be read again if it returns: %w", name, millrace.ErrUnknownTopic))
+		}
+	}
+
+	var err error
+	switch same := maps.EqualFunc(m.topics, s.topics, func(_, _ topicState) bool { return true }); {
+	case m.Standalone:
+		err = m.assignAlone(s.topics)
+	case same:
+	case len(s.topics) == 0:
+		err = m.client.Unsubscribe()
+	default:
+		err = m.client.SubscribeTopics(slices.Sorted(maps.Keys(s.topics)), m.rebalance)
+	}
+	if m.topics = s.topics; err != nil {
+		m.fail(fmt.Errorf("subscribing: %w", m.client.Explain(err)))
+	}
+}
+
+// identify notes which incarnation of its topic each new partition belongs to.
+// If that fails, the next survey does it.
+func (m *member) identify(ctx context.Context, parts []*partition) {
+	names := map[string]bool{}
+	for _, p := range parts {
+		names[p.topic] = true
+	}
+	topics, _, _ := m.describeTopics(ctx, slices.Collect(maps.Keys(names)))
+	for _, p := range parts {
+		p.topicID, p.since = topics[p.topic].id, time.Now()
+	}
+}
+
+// sound finds the ends of new partitions' logs, so that lag does not read as zero
+// until their first fetch. If that fails, the next survey does it.
+func (m *member) sound(ctx context.Context, parts []*partition) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	all := make([]place, len(parts))
+	for i, p := range parts {
+		all[i] = p.place
+	}
+	lows, _ := m.listOffsets(ctx, all, kafka.EarliestOffsetSpec)
+	ends, _ := m.listOffsets(ctx, all, kafka.LatestOffsetSpec)
+	for _, p := range parts {
+		p.low, p.end = lows[p.place], ends[p.place]
+	}
+}
+
+// listOffsets returns the offsets that it could find, and an error for any other.
+func (m *member) listOffsets(ctx context.Context, of []place, spec kafka.OffsetSpec) (map[place]int64, error) {
+	offsets := map[place]int64{}
+	if len(of) == 0 {
+		return offsets, nil
+	}
+	request := map[kafka.TopicPartition]kafka.OffsetSpec{}
+	for _, at := range of {
+		request[at.at(0)] = spec
+	}
+	result, err := m.admin.Admin.ListOffsets(ctx, request, kafka.SetAdminIsolationLevel(kafka.IsolationLevelReadCommitted))
+	for at, info := range result.ResultInfos {
+		if info.Error.Code() != kafka.ErrNoError {
+			err = info.Error
+		} else if info.Offset >= 0 {
+			offsets[placeOf(at)] = int64(info.Offset)
+		}
+	}
+	return offsets, err
+}

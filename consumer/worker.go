@@ -1,0 +1,158 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/rdk"
+)
+
+// worker is one goroutine that calls handlers.
+type worker struct {
+	*job
+	member   *member
+	messages []millrace.Message
+}
+
+type batchHandler = func(context.Context, []millrace.Message) error
+
+var (
+	// errLeft means that a record is left as it is, for a later try or owner.
+	errLeft = errors.New("left unfinished")
+
+	errNoStore = errors.New("the record is a claim check and Group.Store is nil: set it to the producer's store")
+)
+
+func (w *worker) run() {
+	returned := false
+	defer func() {
+		if !returned { // as after t.Fatal in a handler
+			w.member.fail(fmt.Errorf("%s: the handler ended its goroutine", describe(w.records)))
+			w.member.board.locked(func() { w.member.board.settle(w.job, time.Now()) })
+		}
+	}()
+	for w.member.board.exchange(w.job) {
+		w.member.work(w)
+	}
+	returned = true
+}
+
+// narrow finishes records in order, halving a batch that fails until the records
+// at fault stand alone. It returns false if it had to stop short.
+func (w *worker) narrow(records []*record, retry bool, handle batchHandler) bool {
+	err := w.try(records, retry || len(records) == 1, handle)
+	switch {
+	case err == nil:
+		for _, r := range records {
+			r.outcome = handled
+		}
+		return true
+	case errors.Is(err, errLeft):
+		return false
+	case len(records) > 1:
+		half := len(records) / 2
+		return w.narrow(records[:half], false, handle) && w.narrow(records[half:], false, handle)
+	case w.bury(records[0], err):
+		records[0].outcome = deadLettered
+		return true
+	}
+	return false
+}
+
+// try calls handle until it succeeds or is out of retries.
+func (w *worker) try(records []*record, retry bool, handle batchHandler) error {
+	g := &w.member.Group
+	for failures := 1; w.ctx.Err() == nil; failures++ {
+		err := w.call(records, handle)
+		switch {
+		case err == nil:
+			return nil
+		case w.ctx.Err() != nil:
+			return errLeft
+		case isPermanent(err) || err == errNoStore: //nolint:errorlint // call returns it bare
+			return err
+		case w.patience.Err() != nil:
+			// The stop itself may be the cause, which must not make a dead letter.
+			w.member.report(fmt.Errorf("%s failed during a drain, and will be read again: %w", describe(records), err))
+			return errLeft
+		case !retry || failures > g.Retries:
+			return err
+		}
+		w.member.report(fmt.Errorf("%s failed, and will be tried again: %w", describe(records), err))
+		if !sleep(w.patience, g.Backoff.Delay(failures)) {
+			break
+		}
+		w.member.board.locked(func() { w.member.board.stats.Retries++ })
+	}
+	return errLeft
+}
+
+// call redeems claim checks and runs the handler once.
+func (w *worker) call(records []*record, handle batchHandler) (err error) {
+	defer func() {
+		clear(w.messages)
+		if cause := recover(); cause != nil {
+			err = Permanent(fmt.Errorf("panic: %v\n\n%s", cause, debug.Stack()))
+		}
+	}()
+	w.messages = w.messages[:0]
+	for _, r := range records {
+		w.messages = append(w.messages, r.Message)
+		if len(r.Headers) == 0 || w.member.verbatim || !rdk.IsClaim(r.Message) {
+			continue
+		}
+		if w.member.Store == nil {
+			return errNoStore
+		}
+		w.messages[len(w.messages)-1], err = rdk.Redeem(w.ctx, w.member.Store, r.Message)
+		if errors.Is(err, rdk.ErrBadClaim) {
+			return Permanent(err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return handle(w.ctx, w.messages)
+}
+
+// bury writes the dead letter of a record that failed for good, or stops the run.
+func (w *worker) bury(r *record, cause error) bool {
+	m := w.member
+	switch {
+	case cause == errNoStore || m.verbatim: //nolint:errorlint // call returns it bare
+		m.fail(fmt.Errorf("%v: %w", r, cause))
+	case m.deadLetters == nil:
+		m.fail(fmt.Errorf("%v failed, and there is no Group.DeadLetterTopic to set it aside in: %w", r, cause))
+	default:
+		err := m.writeDeadLetter(w.ctx, r.Message, cause)
+		if err == nil {
+			r.buried = true
+			m.report(fmt.Errorf("%v went to dead-letter topic %q: %w", r, m.DeadLetterTopic, cause))
+			return true
+		}
+		if w.ctx.Err() == nil {
+			m.fail(fmt.Errorf("%v failed (%w), and its dead letter could not be written: %w", r, cause, err))
+		}
+	}
+	return false
+}
+
+func describe(records []*record) string {
+	if len(records) == 1 {
+		return records[0].String()
+	}
+	return fmt.Sprintf("the batch of %d from %v", len(records), records[0])
+}
+
+// sleep returns false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
