@@ -119,6 +119,7 @@ func (t *Transactional) once(ctx context.Context, fn func(*Tx) error, offsets rd
 		return fmt.Errorf("producer: beginning a transaction: %w", t.explain(err))
 	}
 
+	_ = t.p.ledger.takeUnseen() // those of an earlier transaction, which has failed already
 	t.unfinished = client.AbortTransaction
 	committing := false
 	defer func() {
@@ -188,6 +189,10 @@ func (e *abortedError) Is(target error) bool {
 
 // abort ends the open transaction, and returns the best account of why.
 func (t *Transactional) abort(ctx context.Context, cause error) error {
+	// Inside a transaction this call can only fail, and a broken one's failure
+	// says what broke it.
+	broken, _ := errors.AsType[kafka.Error](t.p.use(t.p.client.Producer.BeginTransaction))
+
 	// If the abort needs more than a moment after ctx ends, it is left to the
 	// next Do or to Close.
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -195,11 +200,15 @@ func (t *Transactional) abort(ctx context.Context, cause error) error {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })()
 	_ = t.finish(grace)
 
-	// Once one record has failed, later sends and the commit say only that the
-	// transaction is broken. That record's report says why.
-	reported := t.p.ledger.takeUnseen()
-	if _, kafkas := errors.AsType[*abortedError](cause); kafkas && reported != nil && !purged(reported) && !errors.Is(cause, ErrFatal) {
+	// Once a transaction is broken, later sends, reports and the commit say
+	// little more than that. The report of the record that broke it says most.
+	_, kafkas := errors.AsType[*abortedError](cause)
+	switch reported := t.p.ledger.takeUnseen(); {
+	case !kafkas || errors.Is(cause, ErrFatal):
+	case reported != nil && !purged(reported):
 		return t.commitError(reported)
+	case broken.TxnRequiresAbort() && (purged(cause) || rdk.Code(cause) == kafka.ErrState):
+		return t.commitError(broken)
 	}
 	return cause
 }
