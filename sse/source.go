@@ -99,8 +99,8 @@ func (s Source) Run(ctx context.Context, h Handler) error {
 	return r.run(life)
 }
 
-// Format prints the feed's address without its secrets, for every verb.
-func (s Source) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "sse.Source{%s}", shownURL(s.URL)) }
+// Format prints just the feed's address, without its secrets, for every verb.
+func (s Source) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, shownURL(s.URL)) }
 
 // LogValue logs the feed's address without its secrets.
 func (s Source) LogValue() slog.Value { return slog.StringValue(shownURL(s.URL)) }
