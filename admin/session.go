@@ -93,11 +93,24 @@ func (s *session) list(ctx context.Context) (listing *kafka.Metadata, err error)
 	return listing, nil
 }
 
+// identify returns the cluster's id and its number of live brokers.
+func (s *session) identify(ctx context.Context) (id string, brokers int, err error) {
+	err = s.retry(ctx, func(ctx context.Context) error {
+		result, err := s.Admin.DescribeCluster(ctx)
+		if brokers = len(result.Nodes); result.ClusterID != nil {
+			id = *result.ClusterID
+		}
+		return s.Explain(err)
+	})
+	return id, brokers, err
+}
+
 // description is a broker's answer about one topic.
 type description struct {
 	millrace.TopicInfo
-	replicas int
-	err      error // wraps millrace.ErrUnknownTopic if there is no such topic
+	replicas   int
+	leaderless bool  // some partition is
+	err        error // wraps millrace.ErrUnknownTopic if there is no such topic
 }
 
 // kafkaSpelling turns librdkafka's base64 into that of Kafka's tools and logs.
@@ -124,6 +137,7 @@ func (s *session) describe(ctx context.Context, names []string) ([]description, 
 			d := description{err: s.Explain(t.Error)}
 			d.Name, d.ID, d.Partitions = t.Name, kafkaSpelling.Replace(t.TopicID.String()), len(t.Partitions)
 			for i, p := range t.Partitions {
+				d.leaderless = d.leaderless || p.Leader == nil || p.Leader.ID < 0
 				// A partition that is being moved has extra replicas for a while.
 				if i == 0 || len(p.Replicas) < d.replicas {
 					d.replicas = len(p.Replicas)

@@ -133,6 +133,7 @@ func (w Watcher) run(ctx context.Context, report func(*tracker, []Change, error)
 		} else {
 			failures++
 			pause = w.Backoff.Delay(failures)
+			p.Log.WarnContext(ctx, "cannot list topics", "error", err, "pause", pause)
 		}
 		select {
 		case <-ctx.Done():

@@ -1,0 +1,134 @@
+//go:build cgo
+
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+)
+
+// The names of the edits that are not settings.
+const (
+	partitionsEdit = "partitions"
+	replicasEdit   = "replicas"
+)
+
+// diff returns the steps that lead from have to the declared topics, or what
+// rules them out. It is pure: it does no I/O and changes neither argument.
+// With atLeast, partitions beyond those declared are no difference.
+func diff(have state, topics []Topic, atLeast bool) ([]Step, error) {
+	var steps []Step
+	var errs []error
+	for _, t := range topics {
+		step, err := diffTopic(have, t, atLeast)
+		if err != nil {
+			errs = append(errs, about(t.Name, err))
+		} else if step.Action != "" {
+			steps = append(steps, step)
+		}
+	}
+	return steps, join(errs)
+}
+
+// diffTopic returns the zero Step if there is nothing to do.
+func diffTopic(have state, t Topic, atLeast bool) (Step, error) {
+	a := have.topics[t.Name]
+	switch {
+	case t.Delete && a == nil:
+		return Step{}, nil
+	case t.Delete:
+		return Step{Topic: t.Name, Action: Delete, ID: a.ID, Risks: []Risk{LosesData}}, nil
+	case a == nil:
+		return creation(t), checkInSync(t, cmp.Or(t.Replicas, have.defaultReplicas, wantedInSync(t)))
+	case t.Replicas != 0 && t.Replicas != a.replicas:
+		return Step{}, fmt.Errorf("its replication factor is %d, not %d, and this client cannot change it: declare %[1]d, or move the partitions with kafka-reassign-partitions.sh", a.replicas, t.Replicas)
+	case t.Partitions != 0 && t.Partitions < a.Partitions && !atLeast:
+		return Step{}, fmt.Errorf("it has %d partitions, not %d, and Kafka cannot remove any: declare %[1]d, or copy the records to a new topic", a.Partitions, t.Partitions)
+	}
+
+	step := Step{Topic: t.Name, Action: Update, ID: a.ID}
+	if t.Partitions > a.Partitions {
+		edit := Edit{Name: partitionsEdit, From: strconv.Itoa(a.Partitions), To: strconv.Itoa(t.Partitions)}
+		if a.hasRecords {
+			edit.Risk = MovesKeys
+		}
+		step.add(edit)
+	}
+	for _, key := range slices.Sorted(maps.Keys(t.Config)) {
+		from, to := a.config[key], t.Config[key]
+		// A value that is only inherited would follow the brokers' next change.
+		if from.override && (from.sensitive || same(key, from.value, to)) {
+			continue
+		}
+		if key == minInSync {
+			if err := checkInSync(t, a.replicas); err != nil {
+				return Step{}, err
+			}
+		}
+		edit := Edit{Name: key, From: conceal(key, from.value), To: conceal(key, to), Inherited: !from.override}
+		if losesData(key, from.value, to) {
+			edit.Risk = LosesData
+		}
+		step.add(edit)
+	}
+	if len(step.Edits) == 0 {
+		return Step{}, nil
+	}
+	return step, nil
+}
+
+func creation(t Topic) Step {
+	step := Step{Topic: t.Name, Action: Create}
+	if t.Partitions != 0 {
+		step.add(Edit{Name: partitionsEdit, To: strconv.Itoa(t.Partitions)})
+	}
+	if t.Replicas != 0 {
+		step.add(Edit{Name: replicasEdit, To: strconv.Itoa(t.Replicas)})
+	}
+	for _, key := range slices.Sorted(maps.Keys(t.Config)) {
+		step.add(Edit{Name: key, To: conceal(key, t.Config[key])})
+	}
+	return step
+}
+
+func (s *Step) add(edit Edit) {
+	s.Edits = append(s.Edits, edit)
+	if edit.Risk != "" && !slices.Contains(s.Risks, edit.Risk) {
+		s.Risks = append(s.Risks, edit.Risk)
+	}
+}
+
+// wantedInSync returns the declared min.insync.replicas, or 0.
+func wantedInSync(t Topic) int {
+	n, _ := strconv.Atoi(t.Config[minInSync])
+	return n
+}
+
+func checkInSync(t Topic, replicas int) error {
+	if n := wantedInSync(t); n > replicas {
+		return fmt.Errorf("%s is %d but the replication factor is %d, so it can never be met: lower it, or have more replicas", minInSync, n, replicas)
+	}
+	return nil
+}
+
+// covers reports whether a step that is needed now was planned. Part of the
+// planned one may be done already, and a risk may have passed.
+func (s Step) covers(needed Step) bool {
+	if s.Action != needed.Action || s.ID != needed.ID {
+		return false
+	}
+	for _, edit := range needed.Edits {
+		if !slices.ContainsFunc(s.Edits, func(planned Edit) bool {
+			if edit.Risk == "" {
+				planned.Risk = ""
+			}
+			return planned == edit
+		}) {
+			return false
+		}
+	}
+	return true
+}

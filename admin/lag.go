@@ -1,0 +1,115 @@
+//go:build cgo
+
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+
+	"github.com/millrace/millrace"
+)
+
+// PartitionLag is how far a consumer group is behind on one partition.
+type PartitionLag struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+
+	// Committed is the group's next offset, or -1 if it has committed none here.
+	Committed int64 `json:"committed"`
+
+	// Lag counts the offsets from Committed, or from the oldest record if that is
+	// later, to the end. Transaction markers and compacted records count too.
+	// It is -1 for a partition without a leader, whose end is unknown.
+	Lag int64 `json:"lag"`
+}
+
+// GroupLag returns a consumer group's lag on every partition of the topics that
+// it has committed offsets for, in order of topic and partition. A group with
+// none is an error, since a mistyped name would otherwise look caught up.
+func GroupLag(ctx context.Context, cluster millrace.Cluster, group string) ([]PartitionLag, error) {
+	if group == "" || strings.ContainsRune(group, 0) {
+		return nil, named(errors.New("the group's name is empty or holds a NUL byte"))
+	}
+	return with(ctx, cluster, func(s *session) ([]PartitionLag, error) {
+		lags, err := s.lag(ctx, group)
+		if err != nil {
+			return nil, fmt.Errorf("group %.260q: %w", group, err)
+		}
+		return lags, nil
+	})
+}
+
+func (s *session) lag(ctx context.Context, group string) ([]PartitionLag, error) {
+	committed, err := s.committed(ctx, group)
+	if err != nil {
+		return nil, needs("Describe", err)
+	}
+	listing, err := s.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topics := map[string]bool{}
+	for p := range committed {
+		topics[p.topic] = true
+	}
+	var lags []PartitionLag
+	var led []partition
+	for topic := range topics {
+		for _, info := range listing.Topics[topic].Partitions {
+			p := partition{topic, info.ID}
+			offset, ok := committed[p]
+			if !ok {
+				offset = -1
+			}
+			lags = append(lags, PartitionLag{Topic: topic, Partition: p.id, Committed: offset, Lag: -1})
+			if info.Leader >= 0 {
+				led = append(led, p)
+			}
+		}
+	}
+	if len(lags) == 0 {
+		return nil, errors.New("it has no committed offsets: check its name, and that this user may describe its topics")
+	}
+	spans, err := s.spans(ctx, led)
+	if err != nil {
+		return nil, err
+	}
+	for i, l := range lags {
+		if span, ok := spans[partition{l.Topic, l.Partition}]; ok {
+			from := max(l.Committed, span.start)
+			if from > span.end {
+				// The offset is from before a truncation, and will be reset.
+				from = span.start
+			}
+			lags[i].Lag = span.end - from
+		}
+	}
+	slices.SortFunc(lags, func(a, b PartitionLag) int {
+		return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return lags, nil
+}
+
+func (s *session) committed(ctx context.Context, group string) (map[partition]int64, error) {
+	offsets := map[partition]int64{}
+	return offsets, s.retry(ctx, func(ctx context.Context) error {
+		result, err := s.Admin.ListConsumerGroupOffsets(ctx, []kafka.ConsumerGroupTopicPartitions{{Group: group}})
+		for _, g := range result.ConsumerGroupsTopicPartitions {
+			for _, p := range g.Partitions {
+				if p.Error != nil {
+					return about(*p.Topic, s.Explain(p.Error))
+				}
+				if p.Offset >= 0 {
+					offsets[partition{*p.Topic, p.Partition}] = int64(p.Offset)
+				}
+			}
+		}
+		return s.Explain(err)
+	})
+}

@@ -1,0 +1,49 @@
+// Topics manages Kafka topics like infrastructure.
+//
+//	topics plan   -brokers B -f FILE [-json] [-undeclared]
+//	topics apply  -brokers B -f FILE | -plan FILE [-accept loses-data,moves-keys]
+//	topics export -brokers B
+//	topics check  -brokers B [-match RE] [-group G]
+//	topics watch  -brokers B [-match RE] [-listen ADDR]
+//
+// plan exits 2 if there are changes, and check if there are problems. Any
+// failure exits 1. apply does not prompt.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+
+	"github.com/millrace/millrace/internal/cli"
+)
+
+const usage = "topics plan|apply|export|check|watch -brokers B (-h after a command lists its flags)"
+
+func main() { cli.Main(run) }
+
+func run(ctx context.Context) error {
+	if len(os.Args) < 2 {
+		return errors.New("a command is required; usage: " + usage)
+	}
+	// A signal lets the short commands finish, so that their status stays true.
+	finish := context.WithoutCancel(ctx)
+	switch args := os.Args[2:]; os.Args[1] {
+	case "plan":
+		return plan(finish, args)
+	case "apply":
+		return apply(finish, args)
+	case "export":
+		return export(finish, args)
+	case "check":
+		return check(finish, args)
+	case "watch":
+		return watch(ctx, args)
+	case "-h", "-help", "--help", "help":
+		fmt.Println("Usage:", usage)
+		return flag.ErrHelp
+	}
+	return errors.New("the first argument must be a command; usage: " + usage)
+}

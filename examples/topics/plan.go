@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/admin"
+	"github.com/millrace/millrace/internal/cli"
+)
+
+func plan(ctx context.Context, args []string) error {
+	flags := cli.NewFlags("topics plan -brokers B -f FILE")
+	cluster := flags.Kafka()
+	file := flags.String("f", "", "the topic `file`, in YAML or JSON")
+	asJSON := flags.Bool("json", false, "print the plan as JSON, for apply -plan")
+	undeclared := flags.Bool("undeclared", false, "also list the topics and settings that the file leaves alone")
+	if err := flags.Parse(args, "brokers", "f"); err != nil {
+		return err
+	}
+	p, err := planFile(ctx, *cluster, *file)
+	if err != nil {
+		return err
+	}
+
+	if *asJSON {
+		out := json.NewEncoder(os.Stdout)
+		out.SetIndent("", "  ")
+		err = out.Encode(p)
+	} else {
+		if *undeclared {
+			listUndeclared(p)
+		}
+		_, err = fmt.Println(p)
+	}
+	if err == nil && len(p.Steps) > 0 {
+		return cli.Exit(2)
+	}
+	return err
+}
+
+func listUndeclared(p admin.Plan) {
+	for _, topic := range p.UndeclaredTopics {
+		fmt.Println("? undeclared topic", cli.Printable(topic))
+	}
+	for _, topic := range slices.Sorted(maps.Keys(p.UndeclaredConfig)) {
+		fmt.Printf("? undeclared on %s: %s\n", topic, cli.Printable(strings.Join(p.UndeclaredConfig[topic], ", ")))
+	}
+}
+
+func planFile(ctx context.Context, cluster millrace.Cluster, path string) (admin.Plan, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return admin.Plan{}, err
+	}
+	defer file.Close()
+	topics, err := admin.ReadTopics(file)
+	if err != nil {
+		return admin.Plan{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return admin.NewPlan(ctx, cluster, topics...)
+}
+
+func savedPlan(path string) (p admin.Plan, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return p, err
+	}
+	if err := json.Unmarshal(data, &p); err != nil {
+		return p, fmt.Errorf("%s cannot be read as the output of plan -json: %w", path, err)
+	}
+	return p, nil
+}
+
+func apply(ctx context.Context, args []string) error {
+	flags := cli.NewFlags("topics apply -brokers B -f FILE")
+	cluster := flags.Kafka()
+	file := flags.String("f", "", "the topic `file`, in YAML or JSON")
+	saved := flags.String("plan", "", "in place of -f, a `file` from plan -json")
+	var accept []admin.Risk
+	flags.Func("accept", "consent to these `risks`: loses-data, moves-keys, or both with a comma", func(list string) error {
+		for name := range strings.SplitSeq(list, ",") {
+			risk := admin.Risk(strings.TrimSpace(name))
+			if risk != admin.LosesData && risk != admin.MovesKeys {
+				return errors.New("the risks are loses-data and moves-keys")
+			}
+			accept = append(accept, risk)
+		}
+		return nil
+	})
+	err := flags.Parse(args, "brokers")
+	var p admin.Plan
+	switch {
+	case err != nil:
+	case (*file == "") == (*saved == ""):
+		err = errors.New("give either -f with a topic file, or -plan with a saved plan")
+	case *file != "":
+		p, err = planFile(ctx, *cluster, *file)
+	default:
+		p, err = savedPlan(*saved)
+	}
+	if err != nil {
+		return err
+	}
+
+	fmt.Println(p)
+	results, err := p.Apply(ctx, *cluster, accept...)
+	for _, result := range results {
+		outcome := "already done"
+		if result.Err != nil {
+			outcome = "failed: " + result.Err.Error()
+		} else if result.Changed {
+			outcome = "done"
+		}
+		fmt.Println(cli.Printable(result.Topic + ": " + outcome))
+	}
+	if errors.Is(err, admin.ErrNeedsConsent) {
+		return fmt.Errorf("%w (with -accept)", err)
+	}
+	return err
+}
+
+func export(ctx context.Context, args []string) error {
+	flags := cli.NewFlags("topics export -brokers B")
+	cluster := flags.Kafka()
+	if err := flags.Parse(args, "brokers"); err != nil {
+		return err
+	}
+	topics, err := admin.Export(ctx, *cluster)
+	if err != nil {
+		return err
+	}
+	return admin.WriteTopics(os.Stdout, topics...)
+}
