@@ -111,6 +111,16 @@ func (f *feed) run(ctx context.Context, interrupt <-chan struct{}, bridge *sse.B
 	return <-done
 }
 
+// connected waits for the bridge's first connection, and reports whether it came.
+func connected(ctx context.Context, bridge *sse.Bridge) bool {
+	for pause(ctx, 10*time.Millisecond) {
+		if bridge.Stats().Connections > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // publisher returns a function that publishes the events that have come due. Their
 // rate swells and ebbs a little, and a canary goes among them now and then.
 func (f *feed) publisher() func(now time.Time, forwarded int64) {

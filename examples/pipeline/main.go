@@ -101,7 +101,12 @@ func run(ctx context.Context) error {
 	loops.Go(func() error { return group.Run(work, count) })
 	if cfg.hasDruid() {
 		counts.hasDruid = true
-		loops.Go(func() error { return ingest.Run(work) })
+		loops.Go(func() error {
+			if !connected(work, bridge) { // a wrong -url leaves Druid untouched
+				return nil
+			}
+			return ingest.Run(work)
+		})
 		loops.Go(func() error { return counts.follow(work, cfg.druid, spec.Name()) })
 	}
 	loops.Go(func() error { return screen.show(work, counts) })

@@ -23,7 +23,7 @@ const (
 	wrapOff, wrapOn        = "\x1b[?7l", "\x1b[?7h"
 
 	sparkWidth, barWidth = 50, 16
-	maxName              = 60 // characters
+	maxName              = 54 // characters, to fit 80 columns
 )
 
 // screen shows the run: as a live view on a terminal, and elsewhere as a line a
@@ -79,7 +79,7 @@ func (s *screen) introduce(cfg *config, source sse.Source, spec druid.Spec) erro
 	}
 	where := fmt.Sprintf("feed   %s\nKafka  %s\ntopic  %s\n", feed, kafka, cfg.topic)
 	if cfg.hasDruid() {
-		fmt.Fprintf(s.out, "%sDruid  %v\n\n", where, cfg.druid)
+		fmt.Fprintf(s.out, "%sDruid  %s\n\n", where, cli.Printable(cfg.druid.URL)) // the client refuses one that holds a login
 		return nil
 	}
 	text, err := json.MarshalIndent(spec, "", "  ")

@@ -80,7 +80,7 @@ func checkAddresses(ctx context.Context, cfg *config, feed sse.Source) error {
 			ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 			defer cancel()
 			if _, err := cfg.druid.Supervisors(ctx); err != nil {
-				return fmt.Errorf("-druid %v: %w", cfg.druid, err)
+				return fmt.Errorf("-druid: %w", err)
 			}
 			return nil
 		})

@@ -66,7 +66,7 @@ func (t *tally) follow(ctx context.Context, client druid.Client, datasource stri
 	for pause(ctx, time.Second) {
 		// The table is missing until its first row, and another feed has no titles.
 		pages, pagesErr := query[ranked](ctx, client,
-			`SELECT title || ' (' || wiki || ')' AS name, COUNT(*) AS n`+from+` WHERE namespace <> 14 GROUP BY 1 ORDER BY 2 DESC LIMIT ?`, topN)
+			`SELECT wiki || ': ' || title AS name, COUNT(*) AS n`+from+` WHERE namespace <> 14 GROUP BY 1 ORDER BY 2 DESC LIMIT ?`, topN)
 		rows, err := query[int64](ctx, client, `SELECT COUNT(*)`+from)
 		t.mu.Lock()
 		if pagesErr == nil {

@@ -1,0 +1,234 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/producer/kafkatest"
+	"github.com/millrace/millrace/sse/ssetest"
+)
+
+const asProgram = "PIPELINE_TEST_AS_PROGRAM"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+	}
+	goleak.VerifyTestMain(m)
+}
+
+type output struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+func (o *output) lastLine() string {
+	text := strings.TrimSuffix(o.String(), "\n")
+	return text[strings.LastIndex(text, "\n")+1:]
+}
+
+// program is the test binary, running as the pipeline.
+type program struct {
+	cmd            *exec.Cmd
+	stdout, stderr output
+}
+
+func start(t *testing.T, args ...string) *program {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	p := &program{cmd: exec.CommandContext(ctx, os.Args[0], args...)}
+	p.cmd.Env = append(os.Environ(), asProgram+"=1", "KAFKA_PASSWORD=hunter2", "GORACE=atexit_sleep_ms=0")
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	require.NoError(t, p.cmd.Start())
+	t.Cleanup(func() {
+		cancel()
+		p.status()
+	})
+	return p
+}
+
+func (p *program) status() int {
+	_ = p.cmd.Wait()
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// await returns the first group of the pattern, once it has been printed.
+func (p *program) await(t *testing.T, pattern string) string {
+	re := regexp.MustCompile(pattern)
+	require.Eventually(t, func() bool { return re.MatchString(p.stdout.String()) }, time.Minute, 10*time.Millisecond)
+	return re.FindStringSubmatch(p.stdout.String())[1]
+}
+
+func (p *program) requireEqualCounts(t *testing.T) {
+	require.Zero(t, p.status(), p.stderr.String())
+	n := p.await(t, `The feed published ([1-9]\d*) events`)
+	require.Equal(t, fmt.Sprintf("forwarded %s, consumed %[1]s", n), p.stdout.lastLine())
+}
+
+// freeAddress returns a loopback address at which nothing listens.
+func freeAddress(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
+	return listener.Addr().String()
+}
+
+// The failures take seconds, so this test runs first and beside the others.
+func TestFailuresNameTheirCause(t *testing.T) {
+	notFound := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(notFound.Close)
+	down, taken := freeAddress(t), notFound.Listener.Addr().String()
+	cases := []struct{ args, want string }{
+		{"-brokers " + down, "Kafka at " + down},
+		{"-real -brokers " + down, "Kafka at " + down},
+		{"-for 1ms -url http://me:hunter2@" + down + "/feed?token=hunter2", down + "/feed"},
+		{"-url " + notFound.URL, notFound.URL + ".*404"},
+		{"-real -url " + notFound.URL, notFound.URL + ".*404"},
+		{"-druid http://" + down, "-druid: .*" + down},
+		{"-druid http://me:hunter2@" + down, "-druid: .*login"},
+		{"-druid " + notFound.URL, "-druid: .*" + notFound.URL},
+		{"-real -listen " + taken, "-listen: .*" + taken},
+		{"-rate 0", "-rate must be"},
+		{"-for -1s", "cannot be negative"},
+		{"-cut 1s -url " + notFound.URL, "do not go with -url"},
+		{"-tls", "need -brokers"},
+		{"-real -sasl-user me -brokers " + down, "without TLS or a login"},
+	}
+	programs := make([]*program, len(cases))
+	for i, c := range cases {
+		programs[i] = start(t, strings.Fields(c.args)...)
+	}
+	t.Parallel()
+	for i, p := range programs {
+		assert.Equal(t, 1, p.status(), cases[i].args)
+		assert.Regexp(t, cases[i].want, p.stderr.lastLine())
+		assert.NotContains(t, p.stdout.String(), "forwarded")
+		assert.NotContains(t, p.stdout.String()+p.stderr.String(), "hunter2")
+	}
+}
+
+func TestDefaultRun(t *testing.T) {
+	p := start(t, "-for", "500ms")
+	p.requireEqualCounts(t)
+	assert.Empty(t, p.stderr.String())
+	for _, text := range []string{`"dataSchema"`, "busiest wikis", "Druid was not running. Add -real"} {
+		assert.Contains(t, p.stdout.String(), text)
+	}
+	assert.NotContains(t, p.stdout.String(), "\x1b")
+}
+
+func TestCutsMetricsAndInterrupt(t *testing.T) {
+	address := freeAddress(t)
+	p := start(t, "-for", "0", "-rate", "1000", "-cut", "100ms", "-listen", address)
+	get := func(path string) string {
+		resp, err := http.Get("http://" + address + path)
+		if err != nil {
+			return ""
+		}
+		defer resp.Body.Close()
+		body, _ := io.ReadAll(resp.Body)
+		return string(body)
+	}
+	reconnected := regexp.MustCompile(`\nmillrace_bridge_connections_total ([3-9]|\d\d)`)
+	require.Eventually(t, func() bool { return reconnected.MatchString(get("/metrics")) }, time.Minute, 50*time.Millisecond)
+	metrics := get("/metrics")
+	for _, name := range []string{"go_goroutines", "go_memstats_heap_alloc_bytes", "millrace_consumer_lag"} {
+		assert.Contains(t, metrics, "\n"+name+" ")
+	}
+	assert.Equal(t, "ok\n", get("/healthz"))
+	require.NoError(t, p.cmd.Process.Signal(os.Interrupt))
+	p.requireEqualCounts(t)
+}
+
+func TestSecondRunCountsOnlyItsOwn(t *testing.T) {
+	brokers := kafkatest.New(t).Cluster().Brokers[0]
+	for range 2 {
+		start(t, "-for", "200ms", "-brokers", brokers).requireEqualCounts(t)
+	}
+}
+
+func TestUnequalCountsFail(t *testing.T) {
+	broker, feed := kafkatest.New(t), ssetest.NewServer(nil)
+	defer feed.Close()
+	p := start(t, "-for", "0", "-v", "-url", feed.URL, "-brokers", broker.Cluster().Brokers[0])
+	stray := millrace.Message{Topic: p.await(t, `topic  (\w+)\n`), Value: []byte(`{"meta":{"id":"stray"}}`)}
+	require.NoError(t, broker.Send(stray))
+	require.Eventually(t, func() bool { return strings.Contains(p.stderr.String(), "id=stray") }, time.Minute, 10*time.Millisecond)
+	feed.Publish(ssetest.Event{Data: "not JSON"})
+	require.Eventually(t, func() bool { return strings.Contains(p.stderr.String(), `id=""`) }, time.Minute, 10*time.Millisecond)
+	feed.End()
+	assert.Equal(t, 1, p.status())
+	assert.Equal(t, "forwarded 1, consumed 2", p.stdout.lastLine())
+	assert.Contains(t, p.stderr.lastLine(), "the consumer got 2")
+}
+
+func TestEveryCountIsChecked(t *testing.T) {
+	equal := snapshot{forwarded: 3, consumed: 3, rows: 3, hasDruid: true}
+	require.NoError(t, equal.check())
+	assert.Equal(t, "forwarded 3, consumed 3, in Druid 3", equal.counts())
+	require.ErrorContains(t, snapshot{forwarded: 3, consumed: 2}.check(), "the consumer got 2")
+	require.ErrorContains(t, snapshot{forwarded: 3, consumed: 3, rows: 4, hasDruid: true}.check(), "Druid has 4 rows")
+	require.ErrorContains(t, snapshot{forwarded: 3, consumed: 3, hasDruid: true, druidErr: errors.New("no table")}.check(), "no table")
+	require.ErrorContains(t, (&feed{server: &ssetest.Server{}, published: 4}).check(3), "published 4")
+}
+
+func TestEventTextCannotSteerTheTerminal(t *testing.T) {
+	const hostile = "\x1b]0;title\a\u009b2J\u202e\n"
+	feed := ssetest.NewServer(nil)
+	defer feed.Close()
+	feed.Publish(ssetest.Event{Data: `{"meta":{"id":"\u001b[2J\u202e"},"wiki":"\u001b]0;title\u0007\u009b2J\u202e\n"}`})
+	feed.End()
+	p := start(t, "-v", "-url", feed.URL)
+	require.Zero(t, p.status(), p.stderr.String())
+
+	list := []ranked{{hostile, 2}, {strings.Repeat(hostile, 100), 1}}
+	live := strings.Join(view(snapshot{wikis: list, pages: list, hasDruid: true}, []float64{0}, 0), "")
+	live = strings.NewReplacer(bold, "", dim, "", cyan, "", reset, "").Replace(live)
+	for _, text := range []string{p.stdout.String() + p.stderr.String(), live} {
+		assert.Contains(t, text, `\x1b]0;title\a\u009b2J\u202e\n`)
+		assert.False(t, strings.ContainsAny(text, "\x1b\a\u009b\u202e"))
+	}
+}
+
+func TestLogsStayAboveTheLiveView(t *testing.T) {
+	var terminal bytes.Buffer
+	s := &screen{out: &terminal, logs: &terminal, live: true}
+	s.draw([]string{"a", "b"})
+	fmt.Fprintln(s, "log")
+	const frame = wrapOff + "a\nb\n" + wrapOn
+	assert.Equal(t, frame+"\r\x1b[2A\x1b[J"+"log\n"+frame, terminal.String())
+}
+
+func TestSparkline(t *testing.T) {
+	assert.Equal(t, "▁▅█", sparkline([]float64{0, 50, 100}))
+	assert.Equal(t, "▁▁", sparkline([]float64{0, 0}))
+}
