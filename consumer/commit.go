@@ -186,7 +186,7 @@ func (m *member) committed(ctx context.Context, of []kafka.TopicPartition, stabl
 			of = found
 			return nil
 		})
-		if err != nil {
+		if err != nil && rdk.Code(err) != kafka.ErrGroupIDNotFound {
 			return nil, fmt.Errorf("reading the offsets of group %q: %w", m.ID, err)
 		}
 	}

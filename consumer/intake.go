@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
@@ -174,7 +175,11 @@ func (m *member) awaitRoom() load {
 		m.pauseFullest()
 	}
 	for time.Since(m.polledAt) > patience && m.reading > 0 && !m.room().positive() {
-		m.pauseFullest()
+		if starved {
+			m.pauseFullest()
+		} else {
+			m.pause(slices.DeleteFunc(b.all(), func(p *partition) bool { return p.paused }))
+		}
 	}
 	return m.room()
 }
@@ -202,23 +207,26 @@ func (m *member) pause(parts []*partition) {
 	}
 	m.board.locked(func() {
 		for _, p := range parts {
-			p.paused, p.heldThen = true, p.held
+			p.paused, p.heldThen = true, p.held.records
+			p.resumeAt = m.board.stats.Handled + m.board.stats.DeadLetters + int64(m.board.held.records/4) + 1
 		}
 		m.board.wake()
 	})
 	m.recount()
 }
 
-// resume reads on from the paused partitions that have worked off a quarter of
-// what they held, well before their workers run dry.
+// resume reads on from a paused partition well before its workers run dry: once it
+// has worked off a quarter of what it held, or if it holds little, once the whole
+// buffer has or a worker is idle.
 func (m *member) resume() {
 	var parts []*partition
-	if m.recount(); m.reading == len(m.board.partitions) || !m.room().positive() {
-		return
-	}
-	m.board.locked(func() {
-		for _, p := range m.board.partitions {
-			if p.paused && 4*p.held.records <= 3*p.heldThen.records {
+	b := m.board
+	m.recount()
+	b.locked(func() {
+		for _, p := range b.partitions {
+			little := b.limit.minus(m.parked).minus(p.held).positive()
+			moving := b.idle > 0 || b.stats.Handled+b.stats.DeadLetters >= p.resumeAt
+			if p.paused && (p.heldThen > 0 && 4*p.held.records <= 3*p.heldThen || little && moving) {
 				parts = append(parts, p)
 			}
 		}

@@ -78,9 +78,10 @@ type partition struct {
 	// Only the polling goroutine uses these.
 	expected  int64 // next, counting records on their way to the board
 	committed int64
-	inherited note // what the last owner finished beyond its commit
-	heldThen  load // held, when it was paused
-	rewound   bool // and no record has come since, so librdkafka's position is stale
+	inherited note  // what the last owner finished beyond its commit
+	heldThen  int   // records held, when it was paused
+	resumeAt  int64 // the count of finished records at which the pressure is off
+	rewound   bool  // and no record has come since, so librdkafka's position is stale
 	topicID   string
 	since     time.Time
 

@@ -1,0 +1,73 @@
+//go:build integration && unix
+
+package consumer_test
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"os/exec"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace"
+)
+
+// It runs alone, since it weighs the whole process.
+func TestMemoryStaysFlatOverABacklog(t *testing.T) {
+	const buffer, size = 16 << 20, 4 << 10
+	const records = 10 * buffer / size
+	s, value := newSite(t, 1), make([]byte, size)
+	for range records / 1024 {
+		var messages []millrace.Message
+		for range 1024 {
+			_, _ = rand.Read(value)
+			messages = append(messages, millrace.Message{Topic: s.name, Value: slices.Clone(value)})
+		}
+		s.send(messages...)
+	}
+
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	g := s.group("classic")
+	g.BufferBytes = buffer
+	before, outsideBefore := heap(), outsideGo(t)
+	var heaps, outside []int
+	stop := start(t, g, func(_ context.Context, m millrace.Message) error {
+		if m.Offset%(records/10) == 0 && m.Offset < records*9/10 {
+			await(t, "a full buffer", func() bool { return g.Stats().Pending >= buffer/size*9/10 })
+			time.Sleep(200 * time.Millisecond) // in which an unbounded reader would run on
+			heaps, outside = append(heaps, heap()-before), append(outside, outsideGo(t)-outsideBefore)
+		}
+		return nil
+	})
+	await(t, "the whole backlog", func() bool { return g.Stats().Handled == records })
+	require.NoError(t, stop())
+	t.Logf("the heap grew by %d to %d MiB, and memory outside Go by at most %d MiB", slices.Min(heaps)>>20, slices.Max(heaps)>>20, slices.Max(outside)>>20)
+	assert.Less(t, slices.Max(heaps), buffer*3/2)
+	assert.Less(t, slices.Max(outside), 3*buffer, "librdkafka's prefetch")
+}
+
+// outsideGo returns the resident memory that the Go runtime does not account for.
+func outsideGo(t *testing.T) int {
+	debug.FreeOSMemory()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	text, err := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(os.Getpid())).Output()
+	assert.NoError(t, err)
+	kib, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	assert.NoError(t, err)
+	return kib<<10 - int(stats.Sys-stats.HeapReleased)
+}
