@@ -91,7 +91,7 @@ func (f *feed) run(ctx context.Context, interrupt <-chan struct{}, bridge *sse.B
 			// Cuts that came faster than reconnects would let nothing through.
 			if forwarded := bridge.Stats().Written; forwarded > atLastCut {
 				atLastCut = forwarded
-				f.server.CutAfter(0, rand.N(1000)) //nolint:gosec // any byte will do
+				f.server.CutAfter(0, rand.N(1000))
 			}
 		case <-timeUp:
 			// A short -for must not hide a wrong URL, so the first connection is awaited.
@@ -124,7 +124,7 @@ func connected(ctx context.Context, bridge *sse.Bridge) bool {
 // publisher returns a function that publishes the events that have come due. Their
 // rate swells and ebbs a little, and a canary goes among them now and then.
 func (f *feed) publisher() func(now time.Time, forwarded int64) {
-	changes := ssetest.NewGenerator(rand.Uint64()) //nolint:gosec // only to vary the events
+	changes := ssetest.NewGenerator(rand.Uint64())
 	start := time.Now()
 	last, due := start, 1.0
 	return func(now time.Time, forwarded int64) {

@@ -13,7 +13,6 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -35,24 +34,22 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
+// output is a file that a program writes to.
+type output struct{ *os.File }
+
+func newOutput(t *testing.T) output {
+	file, err := os.CreateTemp(t.TempDir(), "")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = file.Close() })
+	return output{file}
 }
 
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
+func (o output) String() string {
+	text, _ := os.ReadFile(o.Name()) // a failure shows as missing output
+	return string(text)
 }
 
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
-func (o *output) lastLine() string {
+func (o output) lastLine() string {
 	text := strings.TrimSuffix(o.String(), "\n")
 	return text[strings.LastIndex(text, "\n")+1:]
 }
@@ -65,9 +62,9 @@ type program struct {
 
 func start(t *testing.T, args ...string) *program {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	p := &program{cmd: exec.CommandContext(ctx, os.Args[0], args...)}
+	p := &program{cmd: exec.CommandContext(ctx, os.Args[0], args...), stdout: newOutput(t), stderr: newOutput(t)}
 	p.cmd.Env = append(os.Environ(), asProgram+"=1", "KAFKA_PASSWORD=hunter2", "GORACE=atexit_sleep_ms=0")
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Stdout, p.cmd.Stderr = p.stdout.File, p.stderr.File
 	require.NoError(t, p.cmd.Start())
 	t.Cleanup(func() {
 		cancel()

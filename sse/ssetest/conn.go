@@ -235,7 +235,7 @@ func (c *conn) encode(event Event) {
 // encodable is an Event as the Encoder takes it.
 type encodable struct{ event Event }
 
-func (e encodable) Id() string    { return e.event.ID } //nolint:revive // eventsource.Event names it so
+func (e encodable) Id() string    { return e.event.ID }
 func (e encodable) Event() string { return e.event.Type }
 func (e encodable) Data() string  { return e.event.Data }
 

@@ -56,7 +56,7 @@ type page struct {
 
 // NewGenerator returns a Generator. Those with different seeds share no meta.id.
 func NewGenerator(seed uint64) *Generator {
-	g := &Generator{rand: rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // it has to be repeatable
+	g := &Generator{rand: rand.New(rand.NewPCG(seed, 0))}
 	for _, s := range sites {
 		g.wikis = append(g.wikis, wikiState{site: s, id: s.firstID, revision: s.firstID - s.firstID/20})
 	}
