@@ -127,7 +127,7 @@ func parseValue(key, value string) (string, error) {
 	}
 	switch {
 	case key == minInSync:
-		n, err := strconv.ParseInt(value, 10, 32)
+		n, err := parseWhole(value, 32)
 		if err != nil || n < 1 {
 			return "", errors.New("write a whole number from 1 up")
 		}

@@ -25,9 +25,10 @@
 // A change that loses data or moves keys is marked with a [Risk], and is made
 // only with consent.
 //
-// The broker validates every change before the first is made, and a call returns
-// when its changes are visible. The next plan is then empty, since values are
-// compared by meaning. After a crash, run the same call again.
+// The broker validates every creation and update before the first is made, and
+// deletions come last. A call returns when its changes are visible. The next plan
+// is then empty, since values are compared by meaning. After a crash, run the
+// same call again.
 //
 // Every function is safe for concurrent use, and keeps and changes none of its
 // arguments. Each call opens a connection of its own, and gives up if no broker

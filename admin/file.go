@@ -10,7 +10,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -61,7 +60,7 @@ func readTopics(r io.Reader) ([]Topic, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("it is not valid YAML or JSON (check quotes, indent with spaces, and save as UTF-8): %w", err)
+			return nil, fmt.Errorf("it is not valid YAML or JSON (look for tabs, non-breaking spaces, unclosed quotes, // comments and ``` fences, and save it as UTF-8): %w", err)
 		}
 		if node := document.Content[0]; isNull(node) {
 			continue
@@ -210,7 +209,7 @@ func (r *fileReader) topic(node *yaml.Node) (t Topic, err error) {
 	if t.Replicas, err = count(fields["replicas"]); err != nil {
 		return t, err
 	}
-	if f := fields["delete"]; !isNull(f.value) {
+	if f, ok := fields["delete"]; ok {
 		t.Delete = strings.EqualFold(f.value.Value, "true")
 		if !t.Delete && !strings.EqualFold(f.value.Value, "false") {
 			return t, at(f.key, "delete is %.80q: write true or false", f.value.Value)
@@ -222,12 +221,13 @@ func (r *fileReader) topic(node *yaml.Node) (t Topic, err error) {
 	return t, err
 }
 
-// count reads a positive number, or 0 for one that is left out.
+// count reads a positive number, or 0 for one that is left out. An empty value
+// is more likely a template's missing variable than a wish for the default.
 func count(f field) (int, error) {
-	if isNull(f.value) {
+	if f.value == nil {
 		return 0, nil
 	}
-	n, err := strconv.ParseInt(strings.TrimSpace(f.value.Value), 10, 32)
+	n, err := parseWhole(strings.TrimSpace(f.value.Value), 32)
 	if err != nil || n < 1 {
 		return 0, at(f.key, "%s is %.80q: write a whole number from 1 up, or leave it out", resolve(f.key).Value, f.value.Value)
 	}

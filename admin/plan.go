@@ -152,8 +152,9 @@ func (p *Plan) UnmarshalJSON(data []byte) error {
 	if err := checkPlanVersion(head.Version); err != nil {
 		return named(err)
 	}
-	type plain Plan
-	return named(json.Unmarshal(data, (*plain)(p)))
+	type fields Plan
+	*p = Plan{}
+	return named(json.Unmarshal(data, (*fields)(p)))
 }
 
 func checkPlanVersion(version int) error {

@@ -142,10 +142,8 @@ func (r *rollout) look(ctx context.Context) (unseen []*job, err error) {
 		step, err := diffTopic(have, j.want, r.atLeast)
 		switch a := have.topics[j.step.Topic]; {
 		case err == nil && step.Action == "":
-		case j.want.Delete && a.ID != j.step.ID:
-			// Deleted, and a client of a broker that auto-creates has a new one.
 		case a != nil && j.step.ID != "" && a.ID != j.step.ID:
-			j.err = fmt.Errorf("%w: it was deleted and created again meanwhile; plan again", ErrStale)
+			j.err = fmt.Errorf("%w: it was deleted and created again meanwhile, as a live client can do where the brokers auto-create; plan again", ErrStale)
 		case j.raced && err != nil:
 			j.err = fmt.Errorf("%w: someone else got there first: %w", ErrStale, err)
 		case j.raced && j.step.Action == Create && step.Action == Update:

@@ -76,8 +76,11 @@ func (s *session) retry(ctx context.Context, request func(context.Context) error
 		}
 		// Admin calls keep to a dead broker or an old leader until a listing.
 		try, cancel = context.WithTimeout(ctx, firstTry)
-		_, _ = s.Metadata(try, "")
+		_, silence := s.Metadata(try, "")
 		cancel()
+		if silence != nil && time.Since(start) >= s.patience {
+			return err
+		}
 	}
 }
 

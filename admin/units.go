@@ -47,8 +47,14 @@ var (
 	term = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*([A-Za-z]+)[\s\p{Zs}]*`)
 )
 
+// parseWhole also takes 6.0, as programs write it, but not 6.000, which may be
+// six thousand.
+func parseWhole(text string, bits int) (int64, error) {
+	return strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, bits)
+}
+
 func (s *scale) parse(text string) (int64, error) {
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+	if n, err := parseWhole(text, 64); err == nil {
 		return n, nil
 	}
 	if text == "" || len(text) > 100 {

@@ -24,7 +24,7 @@ import (
 //
 // A failed listing is yielded as an error, and the watch goes on if the caller
 // keeps ranging. Invalid settings and a failed first connection are yielded too,
-// and end it. Cancelling ctx ends it without an error: at once, or within 2 s
+// and end it. Cancelling ctx ends it without an error: at once, or within 5 s
 // if a listing is waiting for a broker.
 type Watcher struct {
 	Cluster millrace.Cluster

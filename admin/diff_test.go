@@ -1,0 +1,179 @@
+//go:build cgo
+
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/millrace/millrace"
+)
+
+func existing(name string, partitions int, config map[string]setting) *actual {
+	info := millrace.TopicInfo{Name: name, ID: "id-" + name, Partitions: partitions}
+	return &actual{description: description{TopicInfo: info, replicas: 1}, config: config, hasRecords: true}
+}
+
+func TestStoredPlan(t *testing.T) {
+	data, err := os.ReadFile("testdata/plan-v1.json")
+	require.NoError(t, err)
+	var stored Plan
+	require.NoError(t, json.Unmarshal(data, &stored))
+
+	have := state{topics: map[string]*actual{
+		"scratch": existing("scratch", 1, nil),
+		"edits": existing("edits", 3, map[string]setting{
+			"retention.ms": {value: "604800000"}, "segment.ms": {value: "604800000"}, "compression.type": {value: "lz4", override: true},
+		}),
+	}}
+	plan, err := newPlan("kfake", []string{"__consumer_offsets", "edits", "other", "scratch"}, have, stored.Topics)
+	require.NoError(t, err)
+	assert.Equal(t, stored, plan)
+	written, err := json.Marshal(plan)
+	require.NoError(t, err)
+	assert.JSONEq(t, string(data), string(written))
+
+	assert.Equal(t, `~ update edits
+    ~ partitions = 3 -> 6  # moves-keys
+    ~ retention.ms = 7d (inherited) -> 1d  # loses-data
+    + segment.ms = 7d (pins the inherited value)
++ create edits.dead
+    + partitions = 1
+    + replicas = 1
+    + max.message.bytes = 3MiB
+- delete scratch  # loses-data
+
+Plan: 1 to create, 1 to update, 1 to delete.`, stored.String())
+
+	assert.ErrorContains(t, json.Unmarshal([]byte(`{"version": 2, "steps": 7}`), &stored), "upgrade millrace")
+	assert.ErrorContains(t, json.Unmarshal([]byte(`{"topics": []}`), &stored), "not a plan")
+}
+
+// However much of a plan is done, the rest is not stale; once all is, no step
+// is left; and what was not declared is as it was.
+func TestPlansConverge(t *testing.T) {
+	names := rapid.SampledFrom([]string{"a", "b", "c", "d"})
+	keys := rapid.SampledFrom([]string{"retention.ms", "segment.ms", "vendor.x"})
+	values := rapid.SampledFrom([]string{"1", "2", "1000"})
+	rapid.Check(t, func(t *rapid.T) {
+		have := state{topics: map[string]*actual{}}
+		for _, name := range rapid.SliceOf(names).Draw(t, "existing") {
+			have.topics[name] = existing(name, rapid.IntRange(1, 3).Draw(t, "partitions"), map[string]setting{})
+			for _, key := range rapid.SliceOf(keys).Draw(t, "keys") {
+				have.topics[name].config[key] = setting{value: values.Draw(t, key), override: rapid.Bool().Draw(t, "override")}
+			}
+		}
+		var topics []Topic
+		declared := map[string]Topic{}
+		for _, name := range rapid.SliceOfDistinct(names, rapid.ID).Draw(t, "declared") {
+			topic := Topic{Name: name, Delete: rapid.IntRange(0, 4).Draw(t, "delete") == 4}
+			if !topic.Delete {
+				topic.Partitions = rapid.SampledFrom([]int{0, 3, 4}).Draw(t, "partitions")
+				topic.Config = rapid.MapOf(keys, values).Draw(t, "config")
+			}
+			topics, declared[name] = append(topics, topic), topic
+		}
+		plan, err := newPlan("c", nil, have, topics)
+		require.NoError(t, err)
+		notStale := func() {
+			_, err := plan.remaining(have, topics)
+			require.NoError(t, err)
+		}
+		for _, step := range plan.Steps {
+			want, ok := declared[step.Topic]
+			require.True(t, ok)
+			require.Equal(t, want.Delete, step.Action == Delete)
+			notStale()
+			switch step.Action {
+			case Delete:
+				delete(have.topics, step.Topic)
+			case Create:
+				have.topics[step.Topic] = existing(step.Topic, 1, map[string]setting{})
+			}
+			for _, edit := range step.Edits {
+				if a := have.topics[step.Topic]; edit.Name == partitionsEdit {
+					a.Partitions = want.Partitions
+				} else {
+					require.Contains(t, want.Config, edit.Name)
+					a.config[edit.Name] = setting{value: edit.To, override: true}
+				}
+				if step.Action == Update {
+					notStale()
+				}
+			}
+		}
+		steps, err := plan.remaining(have, topics)
+		require.NoError(t, err)
+		require.Empty(t, steps)
+	})
+}
+
+func TestAnEditedPlanCannotHideARisk(t *testing.T) {
+	have := state{topics: map[string]*actual{"a": existing("a", 1, nil)}}
+	for _, topic := range []Topic{{Name: "a", Delete: true}, {Name: "a", Partitions: 2}} {
+		plan, err := newPlan("c", nil, have, []Topic{topic})
+		require.NoError(t, err)
+		plan.Steps[0].Risks = nil
+		steps, err := plan.remaining(have, plan.Topics)
+		require.NoError(t, err)
+		assert.ErrorIs(t, newRollout(nil, plan.Topics, steps, false).consent(nil), ErrNeedsConsent)
+	}
+}
+
+func TestPlansShowNoSecretAndNoControlCode(t *testing.T) {
+	topic := Topic{Name: "a", Config: millrace.Properties{"vendor.password": "hunter2", "vendor.note": "x\x1b[2J\n- delete b"}}
+	have := state{topics: map[string]*actual{"a": existing("a", 1, map[string]setting{"vendor.password": {value: "hunter1", override: true}})}}
+	for _, have := range []state{have, {}} {
+		plan, err := newPlan("c", nil, have, []Topic{topic})
+		require.NoError(t, err)
+		data, err := json.Marshal(plan)
+		require.NoError(t, err)
+		var file strings.Builder
+		require.NoError(t, WriteTopics(&file, topic))
+		_, misplaced := ReadTopics(strings.NewReader("topics: [{name: a, config: {vendor.password=hunter2}}]"))
+		require.Error(t, misplaced)
+		refusal := scrub(errors.New("Invalid value hunter2"), topic)
+		assert.NotContains(t, fmt.Sprintf("%v %#v %+v %s %s %v %v", plan, plan, topic, data, &file, misplaced, refusal), "hunter")
+		assert.Contains(t, plan.String(), `"x\x1b[2J\n- delete b"`)
+
+		require.NoError(t, json.Unmarshal(data, &plan))
+		_, err = plan.Apply(t.Context(), millrace.Cluster{})
+		assert.ErrorContains(t, err, "give it again")
+	}
+	assert.Empty(t, have.topics["a"].declaration().Config)
+
+	// A value that the broker withholds cannot be compared, and is no change.
+	have.topics["a"].config["vendor.password"] = setting{override: true, sensitive: true}
+	steps, err := diff(have, []Topic{{Name: "a", Config: millrace.Properties{"vendor.password": "hunter2"}}}, false)
+	require.NoError(t, err)
+	assert.Empty(t, steps)
+}
+
+func BenchmarkDiff(b *testing.B) {
+	for _, n := range []int{1000, 10_000} {
+		have := state{topics: map[string]*actual{}}
+		var topics []Topic
+		for i := range n {
+			name := fmt.Sprint("t", i)
+			have.topics[name] = existing(name, 3, map[string]setting{"retention.ms": {value: "604800000", override: true}})
+			topics = append(topics, Topic{Name: name, Partitions: 3, Config: millrace.Properties{"retention.ms": "7d"}})
+		}
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				declared, _ := declare(topics)
+				if plan, err := newPlan("c", nil, have, declared); err != nil || len(plan.Steps) > 0 {
+					b.Fatal(plan, err)
+				}
+			}
+		})
+	}
+}
