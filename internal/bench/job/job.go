@@ -1,0 +1,124 @@
+// Package job is what the benchmark shares with the programs that it measures.
+// It imports only the standard library, so no program links another's client.
+//
+// A program gets a Job as its argument. It may print "start" to leave its
+// start-up out of the measurement. It prints "done" and a Report when its work
+// is finished, and stays alive, to be measured, until its input is closed.
+package job
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"runtime/pprof"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// Job is one run of one program.
+type Job struct {
+	Task    string // the key of the function given to Main
+	Variant string // the settings, such as "stock" or "tuned"
+	Brokers []string
+	Topic   string
+	Group   string // a consumer group, or a bridge's name and checkpoint topic
+	N       int    // records, rows or topics
+	URL     string // of the feed, or of Druid
+	File    string // the records to send, or where to write a trace
+	Text    string // a query or a supervisor spec
+	Codec   string
+	Workers int
+	Profile string // where to write a CPU profile, if anywhere
+}
+
+// Report holds a program's own figures by name.
+type Report map[string]float64
+
+// Main runs the task that the program's argument names.
+func Main(tasks map[string]func(Job) error) {
+	var j Job
+	if len(os.Args) != 2 || json.Unmarshal([]byte(os.Args[1]), &j) != nil || tasks[j.Task] == nil {
+		log.Fatal("this program is started by the benchmark: run the command in internal/bench")
+	}
+	if j.Profile != "" {
+		f, err := os.Create(j.Profile)
+		Must(err)
+		Must(pprof.StartCPUProfile(f))
+		defer pprof.StopCPUProfile()
+	}
+	Must(tasks[j.Task](j))
+}
+
+// Must ends the program, and so fails the run, if err is not nil.
+func Must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// Start restarts the clocks.
+func Start() { fmt.Println("start") }
+
+// Done stops the clocks, and returns once the program has been measured.
+func Done(r Report) {
+	text, err := json.Marshal(r)
+	Must(err)
+	fmt.Printf("done %s\n", text)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+// Records yields the key and value on each line of the Job's File. Their bytes
+// are valid until the next.
+func (j Job) Records(yield func(key, value []byte) bool) {
+	f, err := os.Open(j.File)
+	Must(err)
+	defer f.Close()
+	lines := bufio.NewScanner(f)
+	lines.Buffer(make([]byte, 256<<10), 1<<20)
+	for lines.Scan() {
+		key, value, _ := bytes.Cut(lines.Bytes(), []byte{'\t'})
+		if !yield(key, value) {
+			return
+		}
+	}
+	Must(lines.Err())
+}
+
+// TimeEach sends the Job's records one at a time, and reports the median wait.
+func (j Job) TimeEach(send func(key, value []byte) error) error {
+	var waits []time.Duration
+	for key, value := range j.Records {
+		began := time.Now()
+		if err := send(key, value); err != nil {
+			return err
+		}
+		waits = append(waits, time.Since(began))
+		time.Sleep(time.Millisecond)
+	}
+	slices.Sort(waits)
+	Done(Report{"ms": waits[len(waits)/2].Seconds() * 1000})
+	return nil
+}
+
+// Tally is the empty handler: it sums what shows that each record came once.
+// It is safe for concurrent use.
+type Tally struct{ count, sum atomic.Int64 }
+
+// Add counts a record and reports whether it was the last of n. The first
+// record starts the clocks.
+func (t *Tally) Add(n int, offset int64, value []byte) bool {
+	t.sum.Add(offset + int64(len(value)))
+	count := t.count.Add(1)
+	if count == 1 {
+		Start()
+	}
+	return count == int64(n)
+}
+
+// Report gives the sum of the offsets and the values' lengths.
+func (t *Tally) Report() Report { return Report{"sum": float64(t.sum.Load())} }
