@@ -39,6 +39,9 @@ type TopicSource interface {
 // Its methods are safe for concurrent use. Do not change or copy it once it runs.
 type AutoIngest struct {
 	Client Client
+
+	// Topics must list every topic, since one that it leaves out counts as
+	// deleted. Choose among them with Include and Exclude.
 	Topics TopicSource
 
 	// Brokers lists Kafka's host:port addresses as Druid sees them. It is required.

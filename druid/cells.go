@@ -88,7 +88,9 @@ func valueSetter(target reflect.Value, c column) setter {
 		case multiValue: // Druid gives a list of one as its element
 			cell = "[" + cell + "]"
 		}
-		return decode([]byte(cell), target.Addr().Interface())
+		err = decode([]byte(cell), target.Addr().Interface())
+		exact(target.Interface()) // in place, for a []any or a map[string]any
+		return err
 	}
 }
 

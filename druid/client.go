@@ -50,7 +50,7 @@ type Client struct {
 
 	// HTTPClient sends the requests: set it for a private certificate authority
 	// or a client certificate. The default is [http.DefaultClient].
-	HTTPClient *http.Client `json:"-"`
+	HTTPClient *http.Client
 
 	// TrustedHosts names the other Overlords, which a follower redirects to.
 	// A Client with a Username or an HTTPClient follows redirects only to these
@@ -61,7 +61,7 @@ type Client struct {
 	Backoff millrace.Backoff
 
 	// Logger receives retries and all that [AutoIngest] does. Nil is silent.
-	Logger *slog.Logger `json:"-"`
+	Logger *slog.Logger
 }
 
 // Format prints the address under every verb, without any login written into it.
@@ -73,8 +73,8 @@ func (c Client) Format(f fmt.State, _ rune) {
 	_, _ = fmt.Fprintf(f, "druid.Client(%s)", address)
 }
 
-// LogValue logs what Format prints.
-func (c Client) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
+// MarshalText gives slog and encoding/json what Format prints.
+func (c Client) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }
 
 func (c Client) log() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -45,12 +46,17 @@ func (e *Error) Unwrap() error {
 	return nil
 }
 
+var pageTitle = regexp.MustCompile(`<title>([^<]*)</title>`)
+
 // readError reads any of Druid's error bodies: the query envelope, a lone
 // "error" field, plain text or Jetty's HTML.
 func readError(resp *http.Response) *Error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
 	var envelope struct{ Error, ErrorMessage, Category string }
 	_ = json.Unmarshal(body, &envelope)
+	if title := pageTitle.FindSubmatch(body); title != nil {
+		envelope.Error = cmp.Or(envelope.Error, string(title[1]))
+	}
 	return &Error{
 		StatusCode: resp.StatusCode,
 		Category:   envelope.Category,

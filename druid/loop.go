@@ -129,13 +129,18 @@ func (l *loop) applyReady() {
 func (l *loop) watch(ctx context.Context) {
 	var last error
 	for topics, err := range l.source.Snapshots(ctx) {
+		earlier := last
 		last = err
 		l.deliver(ctx, func() {
-			if err != nil {
-				l.report(err)
-				return
+			// An error before the first listing may be final, and is then Run's result.
+			if !l.listed && earlier != nil {
+				l.report(earlier)
 			}
-			l.topics, l.listed, l.stale = topics, true, true
+			if err == nil {
+				l.topics, l.listed, l.stale = topics, true, true
+			} else if l.listed {
+				l.report(err)
+			}
 		})
 	}
 	if ctx.Err() == nil {

@@ -24,8 +24,9 @@ type mark struct {
 	Version int    `json:"version"`
 	Owner   string `json:"owner"`
 
-	// Datasource exposes a copy of the spec, made under another name, as foreign.
+	// These expose a copy of the spec, made for another name or topic, as foreign.
 	Datasource string `json:"datasource"`
+	Topic      string `json:"topic"`
 
 	// TopicID is the topic that the stored offsets belong to.
 	TopicID string `json:"topicId"`
@@ -42,7 +43,7 @@ type mark struct {
 	StaySuspended bool   `json:"staySuspended,omitempty"`
 }
 
-// markOf returns a spec's mark, which is zero if it has none.
+// markOf returns a spec's mark, which is zero if it has none of its own.
 func markOf(spec object) (m mark, err error) {
 	stored := at[any](spec, "context", markKey)
 	if stored == nil {
@@ -56,12 +57,15 @@ func markOf(spec object) (m mark, err error) {
 	if err != nil || m.Version < 1 || !known {
 		return mark{}, errors.New("its mark in context." + markKey + " is damaged: restore it from the supervisor's history")
 	}
+	if m.Datasource != datasourceOf(spec) || m.Topic != topicOf(spec) {
+		return mark{}, nil
+	}
 	return m, nil
 }
 
 // on returns spec with the mark, suspended if asked or if the mark holds it.
 func (m mark) on(spec object, suspend bool) object {
-	m.Version, m.Datasource = markVersion, datasourceOf(spec)
+	m.Version, m.Datasource, m.Topic = markVersion, datasourceOf(spec), topicOf(spec)
 	var stored object
 	_ = decode(encode(m), &stored)
 	return merged(unmarked(spec), object{"suspended": suspend || m.Hold != "", "context": object{markKey: stored}})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -220,7 +221,7 @@ func (s *pass) create(ctx context.Context, next step, topic millrace.TopicInfo, 
 		switch m, err := markOf(held); {
 		case err != nil:
 			return next.fails(fmt.Errorf("supervisor %q is left alone: %w", id, err))
-		case m.Datasource == id:
+		case m.Owner != "":
 			return next.is(StateForeign, fmt.Sprintf("its supervisor has the Owner %q", m.Owner))
 		}
 		return next.is(StateForeign, "its supervisor was not made by auto-ingestion")
@@ -239,7 +240,7 @@ func (s *pass) create(ctx context.Context, next step, topic millrace.TopicInfo, 
 	m := mark{Owner: s.owner, TopicID: topic.ID, SpecHash: hashOf(want), Revision: before.Revision + 1}
 	reason := "new topic"
 	switch {
-	case before.Datasource == id && before.TopicID != topic.ID:
+	case before.Owner != "" && before.TopicID != topic.ID:
 		reason, m.TopicID, m.Hold = "a terminated supervisor left an earlier topic's offsets", before.TopicID, cmp.Or(before.Hold, holdStopping)
 	case last != nil:
 		reason = "going on from the offsets of a terminated supervisor"
@@ -248,7 +249,7 @@ func (s *pass) create(ctx context.Context, next step, topic millrace.TopicInfo, 
 	next.slots = s.reserve(id, slots)
 	return next.is(StateWaiting, reason).does("create", func(ctx, drain context.Context) error {
 		// Druid has no create-only call, so look once more.
-		if _, err := s.client.spec(ctx, id); !answered(err, 404, "") {
+		if _, err := s.client.spec(ctx, id); !answered(err, http.StatusNotFound, "") {
 			return cmp.Or(err, errOvertaken)
 		}
 		return s.client.put(drain, m.on(want, false))
@@ -296,7 +297,7 @@ var errOvertaken = errors.New("the supervisor was changed meanwhile")
 // unchanged guards a change against undoing what an operator has just done.
 func (p *planner) unchanged(ctx context.Context, sup supervisor) error {
 	now, err := p.client.spec(ctx, sup.id)
-	if answered(err, 404, "") || err == nil && hashOf(now) != hashOf(sup.spec) {
+	if answered(err, http.StatusNotFound, "") || err == nil && hashOf(now) != hashOf(sup.spec) {
 		return errOvertaken
 	}
 	return err

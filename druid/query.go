@@ -17,6 +17,7 @@ import (
 	"reflect"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/millrace/millrace"
 )
@@ -219,6 +220,8 @@ func bind(v reflect.Value) (parameter, error) {
 		return parameter{"VARCHAR", nil}, nil
 	case v.Type() == reflect.TypeFor[time.Time]():
 		return parameter{"TIMESTAMP", v.Interface().(time.Time).UnixMilli()}, nil
+	case v.Kind() == reflect.String && !utf8.ValidString(v.String()):
+		return parameter{}, errors.New("the string is not UTF-8")
 	case v.Kind() == reflect.String:
 		return parameter{"VARCHAR", v.String()}, nil
 	case v.Kind() == reflect.Bool:

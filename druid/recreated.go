@@ -28,14 +28,14 @@ func (s *pass) deleted(next step, sup supervisor) step {
 	switch {
 	case sup.mark.Hold == "" || !suspended(sup.spec):
 		return next.does("suspend", s.holds(sup, holdStopping))
-	case sup.mark.Hold == holdDeleted:
+	case sup.mark.Hold != holdStopping: // an undecided one stays so: its topic may only be hidden
 		return next
 	}
 	return next.does("check", func(ctx, drain context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
 		if err := s.client.awaitTasks(ctx, sup.id); err != nil {
-			return fmt.Errorf("wait for its tasks to end: %w", err)
+			return err
 		}
 		// Only a listing made after the last task ended proves that none read a successor.
 		topics, err := s.list(ctx)
@@ -82,7 +82,12 @@ func (p *planner) holds(sup supervisor, hold string) action {
 		m.StaySuspended = suspended(sup.spec)
 	}
 	m.Hold = hold
-	return p.posts(sup, m.on(sup.spec, true))
+	return func(ctx, drain context.Context) error {
+		if err := p.client.awaitAdoption(ctx, sup.id); err != nil {
+			return err
+		}
+		return p.posts(sup, m.on(sup.spec, true))(ctx, drain)
+	}
 }
 
 func (p *planner) releases(sup supervisor, topic millrace.TopicInfo) action {
@@ -115,7 +120,7 @@ func (p *planner) checks(sup supervisor, topic millrace.TopicInfo) action {
 		wait, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
 		if err := p.client.awaitTasks(wait, sup.id); err != nil {
-			return fmt.Errorf("wait for its tasks to end: %w", err)
+			return err
 		}
 		// The log's end must have been sampled after the tasks ended, by Druid's clock.
 		var r report

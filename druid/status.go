@@ -53,8 +53,12 @@ type report struct {
 		LatestOffsets, MinimumLag map[string]int64
 		OffsetsLastUpdated        time.Time
 		RecentErrors              []struct{ Message string }
+
+		ActiveTasks, PublishingTasks []taskRef
 	}
 }
+
+type taskRef struct{ ID string }
 
 // Status asks the supervisor, the task list and the tasks themselves.
 func (c Client) Status(ctx context.Context, id string) (Status, error) {
@@ -196,7 +200,7 @@ func (c Client) WaitQueryable(ctx context.Context, datasource string) error {
 			case ctx.Err() != nil && err != nil: // keep what the last whole attempt found
 			case answered(err, http.StatusBadRequest, "not found"):
 				outage = nil
-			case errors.Is(err, millrace.ErrUnavailable):
+			case errors.Is(err, millrace.ErrUnavailable), answered(err, http.StatusInternalServerError, ""):
 				outage = err
 			default:
 				return true, err

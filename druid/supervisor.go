@@ -155,7 +155,14 @@ func (c Client) warnDropped(ctx context.Context, s Spec) {
 // Suspend makes the supervisor's tasks stop reading and publish, which they
 // finish after it returns. Suspending twice is no error.
 func (c Client) Suspend(ctx context.Context, id string) error {
-	return wrap(c.command(ctx, id, "suspend"), "suspend %q", id)
+	return wrap(c.suspend(ctx, id), "suspend %q", id)
+}
+
+func (c Client) suspend(ctx context.Context, id string) error {
+	if err := c.awaitAdoption(ctx, id); err != nil {
+		return err
+	}
+	return c.command(ctx, id, "suspend")
 }
 
 // Resume lets a suspended supervisor go on from its stored offsets. Resuming
@@ -199,7 +206,7 @@ func (c Client) Terminate(ctx context.Context, id string) error {
 func (c Client) stop(ctx context.Context, id string) (object, error) {
 	spec, err := c.spec(ctx, id)
 	if err == nil {
-		err = c.command(ctx, id, "suspend")
+		err = c.suspend(ctx, id)
 	}
 	if err == nil {
 		err = c.awaitTasks(ctx, datasourceOf(spec))

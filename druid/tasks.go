@@ -2,6 +2,8 @@ package druid
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -37,9 +39,35 @@ func (c Client) tasks(ctx context.Context, datasource string) (tasks []task, err
 
 // awaitTasks returns once no task streams into the datasource.
 func (c Client) awaitTasks(ctx context.Context, datasource string) error {
-	return poll(ctx, func() (bool, error) {
+	var waitingFor string
+	err := poll(ctx, func() (bool, error) {
 		tasks, err := c.tasks(ctx, datasource)
-		return !slices.ContainsFunc(tasks, task.live), err
+		i := slices.IndexFunc(tasks, task.live)
+		if i >= 0 {
+			waitingFor = tasks[i].ID
+		}
+		return i < 0, err
+	})
+	if waitingFor != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
+		return fmt.Errorf("task %s has not ended, and may hold unpublished rows; if its topic is gone, creating it again lets it publish: %w", waitingFor, err)
+	}
+	return err
+}
+
+// awaitAdoption gives a running supervisor time to notice its newest tasks,
+// which takes it 5 s. Suspending ends only the tasks that it has noticed. The
+// suspended supervisor ends the rest, but not if the topic is gone.
+func (c Client) awaitAdoption(ctx context.Context, id string) error {
+	limit := time.Now().Add(20 * time.Second)
+	return poll(ctx, func() (bool, error) {
+		var r report
+		if err := c.read(ctx, id, "/status", &r); err != nil || r.Payload.Suspended {
+			return true, err
+		}
+		known := slices.Concat(r.Payload.ActiveTasks, r.Payload.PublishingTasks)
+		tasks, err := c.tasks(ctx, r.Payload.DataSource)
+		unknown := func(t task) bool { return t.live() && !slices.Contains(known, taskRef{t.ID}) }
+		return !slices.ContainsFunc(tasks, unknown) || time.Now().After(limit), err
 	})
 }
 

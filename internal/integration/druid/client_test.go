@@ -84,6 +84,20 @@ func TestTerminateLeavesNoTask(t *testing.T) {
 	assert.Equal(t, 404, refusal.StatusCode)
 }
 
+// A suspended supervisor that finds no topic never looks for the tasks it missed.
+func TestTerminateRightAfterTheTopicIsDeleted(t *testing.T) {
+	e := parallel(t, 1)
+	e.fill(e.name, "a")
+	e.submit(e.spec(e.name))
+	e.awaitIDs(e.name, "a")
+	e.deleteTopic(e.name)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	require.NoError(t, e.client.Terminate(ctx, e.name))
+	assert.Empty(t, e.liveTasks(e.name))
+	e.awaitIDs(e.name, "a")
+}
+
 // awaitReason waits until WaitQueryable's timeout gives this reason.
 func (e *env) awaitReason(datasource, reason string) {
 	e.Helper()

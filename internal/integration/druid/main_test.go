@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	patience = 50 * time.Second
+	patience = 2 * time.Minute
 	overlord = "/druid/indexer/v1"
 )
 

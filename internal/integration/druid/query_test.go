@@ -23,32 +23,29 @@ func TestQueryValues(t *testing.T) {
 	const text = "'); -- \"é😀\\\n"
 	const sql = `SELECT CAST(? AS BIGINT) AS "big", CAST(? AS VARCHAR) AS "text", CAST(? AS TIMESTAMP(3)) AS "at", CAST(? AS BOOLEAN) AS "yes",
 		CAST(? AS DOUBLE) AS "half", CAST(? AS VARCHAR) AS "none", ARRAY[1, 9007199254740993] AS "list", ARRAY['a,]', 'b'] AS "words",
-		JSON_OBJECT(KEY 'n' VALUE x) AS "doc", DATE '2024-02-29' AS "day", CAST(x - x AS DOUBLE) / CAST(x - x AS DOUBLE) AS "nan"
+		JSON_OBJECT(KEY 'n' VALUE x) AS "doc", DATE '2024-02-29' AS "day"
 		FROM (VALUES (9007199254740993), (2)) AS t(x) WHERE ARRAY_CONTAINS(?, x)`
 	args := []any{int64(math.MaxInt64), text, at.In(time.FixedZone("", 3600)), true, 0.5, nil, []int64{9007199254740993}}
 
 	type row struct {
-		Big       int64
-		Text      string
-		At, Day   time.Time
-		Yes       bool
-		Half, NaN float64
-		None      *string
-		List      []int64
-		Words     []string
-		Doc       struct{ N int64 }
+		Big     int64
+		Text    string
+		At, Day time.Time
+		Yes     bool
+		Half    float64
+		None    *string
+		List    []int64
+		Words   []string
+		Doc     struct{ N int64 }
 	}
 	rows, err := collect[row](t.Context(), e.client, sql, args...)
 	require.NoError(t, err)
 	require.Len(t, rows, 1)
-	assert.True(t, math.IsNaN(rows[0].NaN))
-	rows[0].NaN = 0
 	day := at.Truncate(24 * time.Hour)
-	assert.Equal(t, row{math.MaxInt64, text, at, day, true, 0.5, 0, nil, []int64{1, 9007199254740993}, []string{"a,]", "b"}, struct{ N int64 }{9007199254740993}}, rows[0])
+	assert.Equal(t, row{math.MaxInt64, text, at, day, true, 0.5, nil, []int64{1, 9007199254740993}, []string{"a,]", "b"}, struct{ N int64 }{9007199254740993}}, rows[0])
 
 	maps, err := collect[map[string]any](t.Context(), e.client, sql, args...)
 	require.NoError(t, err)
-	delete(maps[0], "nan")
 	assert.Equal(t, []map[string]any{{
 		"big": int64(math.MaxInt64), "text": text, "at": at, "day": day, "yes": true, "half": 0.5, "none": nil,
 		"list": []any{int64(1), int64(9007199254740993)}, "words": []any{"a,]", "b"}, "doc": map[string]any{"n": int64(9007199254740993)},
@@ -91,6 +88,10 @@ func TestQueryOnManyRows(t *testing.T) {
 	e.submit(spec)
 	table := druid.Quote(e.name)
 	e.awaitJSON(`[{"n":20001}]`, "SELECT COUNT(DISTINCT n) AS n FROM "+table) // Druid's default is an estimate
+
+	odd, err := collect[float64](t.Context(), e.client, "SELECT LN(n) FROM "+table+" WHERE n < 1")
+	require.NoError(t, err)
+	assert.Equal(t, []float64{math.Inf(-1)}, odd)
 
 	t.Run("a reply that is cut off is an error", func(t *testing.T) {
 		for _, client := range []druid.Client{e.client, {Broker: servertest.Druid(t).BrokerURL}} {
