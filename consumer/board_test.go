@@ -1,9 +1,7 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
-	"flag"
 	"fmt"
 	"maps"
 	"math"
@@ -146,7 +144,6 @@ func (m *model) check(t *rapid.T) {
 }
 
 func TestSchedulerKeepsOrderAndTheCommitRule(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", cmp.Or(os.Getenv("SEED"), "1")))
 	rapid.Check(t, func(t *rapid.T) {
 		g := Group{Concurrency: rapid.IntRange(1, 6).Draw(t, "workers"), BatchSize: rapid.IntRange(1, 5).Draw(t, "batch"), UnorderedKeyless: rapid.Bool().Draw(t, "unordered")}
 		m := &model{ordered: func(a, b millrace.Message) bool {

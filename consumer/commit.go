@@ -11,7 +11,8 @@ import (
 	"github.com/millrace/millrace/internal/rdk"
 )
 
-// These bound the last commit of a partition, and then leaving the group.
+// The last commit of a partition, and then leaving the group, get this long even
+// when the drain has used all its time.
 const (
 	commitTimeout = 3 * time.Second
 	leaveTimeout  = 2 * time.Second
@@ -120,7 +121,7 @@ func (m *member) commitInBackground() {
 
 // commitLast commits dropped partitions, with notes of the work beyond. Nothing
 // polls meanwhile, so a revocation waits until this is done.
-func (m *member) commitLast(parts []*partition) error {
+func (m *member) commitLast(parts []*partition, deadline time.Time) error {
 	if m.Standalone || m.transactional {
 		return nil
 	}
@@ -133,7 +134,9 @@ func (m *member) commitLast(parts []*partition) error {
 				p.place, m.DrainTimeout, context.DeadlineExceeded)
 		}
 	}
-	for deadline, sent := time.Now().Add(commitTimeout), false; len(parts) > 0; {
+	// A commit waits behind a rebalance, so it may use what the drain has left.
+	deadline = time.Now().Add(max(time.Until(deadline), commitTimeout))
+	for sent := false; len(parts) > 0; {
 		idle, err := m.landed(tick)
 		switch {
 		case idle && sent && err == nil:

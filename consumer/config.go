@@ -27,7 +27,7 @@ func (g *Group) check() error {
 		{"Backoff.Min", int64(g.Backoff.Min)}, {"Backoff.Max", int64(g.Backoff.Max)},
 	} {
 		if field.value < 0 {
-			return fmt.Errorf("Group.%s is negative", field.name)
+			return errors.New("Group." + field.name + " is negative")
 		}
 	}
 	switch {

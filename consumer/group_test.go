@@ -348,5 +348,5 @@ func TestGroupShowsNoSecret(t *testing.T) {
 	defer cancel()
 	err := g.Run(ctx, new(seen).handle)
 	require.Error(t, err)
-	assert.NotContains(t, fmt.Sprintf("%v %+v %#v %s %+v %s", g, *g, g, any(g), err, logs.String()), "hunter2")
+	assert.NotContains(t, fmt.Sprintf("%v %+v %#v %+v %s", g, *g, g, err, logs.String()), "hunter2")
 }

@@ -87,9 +87,11 @@ func (m *member) checkGap(p *partition, offset int64) {
 	if offset <= p.expected || p.expected < 0 {
 		return
 	}
+	// The log's start may have passed even this record while it lay prefetched.
+	// A gap of one is then most likely a transaction's marker.
 	low, _, _ := m.client.GetWatermarkOffsets(p.topic, p.number)
-	if low > p.expected && low <= offset {
-		m.reportReset(p, fmt.Sprintf("offsets %d to %d were deleted before the group read them; keep up, or raise the topic's retention", p.expected, low-1))
+	if low > p.expected && (low <= offset || offset > p.expected+1) {
+		m.reportReset(p, fmt.Sprintf("offsets %d to %d were deleted before the group read them; keep up, or raise the topic's retention", p.expected, min(low, offset)-1))
 	}
 }
 

@@ -19,9 +19,14 @@ import (
 	"github.com/millrace/millrace/internal/peek"
 )
 
-// The tests mostly wait, so more run at once than there are processors.
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "16")
+	// Defaults, which the command line overrides. The tests mostly wait, so more
+	// run at once than there are processors.
+	for name, value := range map[string]string{"test.parallel": "32", "rapid.seed": "1", "rapid.checks": "1000"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
 	goleak.VerifyTestMain(m)
 }
 

@@ -152,10 +152,17 @@ func (m *member) lookUp() {
 	}
 }
 
+// noteStop starts the clock of the last drain, once the run is to stop.
+func (m *member) noteStop() {
+	if m.stopBy.IsZero() && m.ctx.Err() != nil {
+		m.stopBy = time.Now().Add(m.DrainTimeout)
+		m.board.locked(m.board.heedStop)
+	}
+}
+
 // shutDown drains, commits and leaves the group, each within a deadline.
 func (m *member) shutDown() {
-	m.stopBy = time.Now().Add(m.DrainTimeout)
-	m.board.locked(m.board.heedStop)
+	m.noteStop()
 	parts := m.board.all()
 	m.pause(parts)
 	// Polling goes on, to stay in the group. It may revoke partitions meanwhile.

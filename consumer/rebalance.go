@@ -88,8 +88,9 @@ func (m *member) lose(revoked []kafka.TopicPartition, lost bool) {
 		return
 	}
 	var err error
-	stopping := !m.stopBy.IsZero()
+	how := "revoked"
 	if lost {
+		how = "lost"
 		m.board.drop(parts)
 		if !m.finishedAndCommitted(parts) {
 			err = fmt.Errorf("lost %v and %d more without a last commit, so their latest records may be handled again", parts[0].place, len(parts)-1)
@@ -97,19 +98,19 @@ func (m *member) lose(revoked []kafka.TopicPartition, lost bool) {
 	} else {
 		// The group waits no longer than the poll interval.
 		deadline := time.Now().Add(min(m.DrainTimeout, m.maxPoll/2))
-		if stopping && m.stopBy.Before(deadline) {
+		if !m.stopBy.IsZero() && m.stopBy.Before(deadline) {
 			deadline = m.stopBy
 		}
 		err = m.release(parts, deadline, nil)
 	}
-	if err != nil && (stopping || m.ctx.Err() != nil) {
+	if err != nil && m.ctx.Err() != nil {
 		m.fail(err)
 	} else if err != nil {
 		m.report(err)
 	}
 	// A pause would outlast the assignment, and silence the next one.
 	m.unpause(slices.DeleteFunc(slices.Clone(parts), func(p *partition) bool { return !p.paused }))
-	m.changed(map[bool]string{false: "revoked", true: "lost"}[lost], parts)
+	m.changed(how, parts)
 }
 
 // finishedAndCommitted reports whether dropped partitions leave nothing to repeat.
@@ -132,6 +133,7 @@ func (m *member) release(parts []*partition, deadline time.Time, poll func()) er
 	// The second half of the time is for the handlers that are running by then.
 	halt, halted := time.Now().Add(time.Until(deadline)/2), false
 	for !b.drained(parts) && time.Now().Before(deadline) {
+		m.noteStop()
 		if !halted && time.Now().After(halt) {
 			halted = true
 			b.locked(func() { b.drain(parts, true) })
@@ -150,7 +152,7 @@ func (m *member) release(parts []*partition, deadline time.Time, poll func()) er
 		late = fmt.Errorf("cancelled %d handlers that had not finished when the drain ended, and their records will be read again; Group.DrainTimeout is %v: %w",
 			n, m.DrainTimeout, context.DeadlineExceeded)
 	}
-	return errors.Join(late, m.commitLast(parts))
+	return errors.Join(late, m.commitLast(parts, deadline))
 }
 
 // startOver replaces a partition whose log is no longer the one it was reading.

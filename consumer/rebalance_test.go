@@ -120,17 +120,31 @@ func TestFailedCommitsAreReported(t *testing.T) {
 	b.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.InvalidCommitOffsetSize, Count: -1})
 	g := b.group()
 	var errs log[error]
-	g.OnError = errs.add
+	g.OnError, g.DrainTimeout = errs.add, time.Second
 	r := start(t, g, new(seen).handle)
 	assert.ErrorContains(t, errs.await(t, 1)[0], "committing")
 	assert.ErrorContains(t, r.stop(), "the last commit failed")
 }
 
+func TestLastCommitOutlastsARebalance(t *testing.T) {
+	b := newBench(t, 1)
+	b.fill(0, 10, 0)
+	refusals := b.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.RebalanceInProgress, Count: -1})
+	var got seen
+	r := start(t, b.group(), got.handle)
+	got.await(t, 10)
+	r.cancel()
+	require.NoError(t, refusals.Wait(t.Context(), refusals.Hits()+5))
+	refusals.Remove()
+	require.NoError(t, r.wait())
+	assert.EqualValues(t, 10, b.commit().Offset)
+}
+
 func TestOutageIsSurvivedAndAStopDuringOneIsBounded(t *testing.T) {
 	t.Parallel()
 	broker := kafkatest.New(t, "t")
-	g := &Group{Cluster: broker.Cluster(), ID: "g", Topics: []string{"t"}}
-	g.Cluster.Properties = millrace.Properties{"auto.commit.interval.ms": "3600000"}
+	g := &Group{Cluster: broker.Cluster(), ID: "g", Topics: []string{"t"}, DrainTimeout: time.Second}
+	g.Cluster.Properties = millrace.Properties{"auto.commit.interval.ms": "3600000", "heartbeat.interval.ms": "100", "reconnect.backoff.max.ms": "100"}
 	var got seen
 	var errs log[error]
 	g.OnError = errs.add
