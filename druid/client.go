@@ -81,11 +81,11 @@ func (c Client) log() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.Disca
 // parseAddress never repeats an address that may hold a secret.
 func parseAddress(field, address string) (*url.URL, error) {
 	if strings.ContainsAny(address, "@?#") {
-		return nil, fmt.Errorf("Client.%s must hold no login, query or fragment: use Username and Password", field)
+		return nil, fmt.Errorf("the address in Client.%s must hold no login, query or fragment: use Username and Password", field)
 	}
 	u, err := url.Parse(strings.TrimRight(address, "/"))
 	if err != nil || u.Hostname() == "" || (u.Scheme != "http" && u.Scheme != "https") {
-		return nil, fmt.Errorf("Client.%s is %q: want an address such as http://localhost:8888", field, address)
+		return nil, fmt.Errorf("the address in Client.%s is %q: want one such as http://localhost:8888", field, address)
 	}
 	return u, nil
 }

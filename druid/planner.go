@@ -187,6 +187,12 @@ func (s *pass) decide(ctx context.Context, topic millrace.TopicInfo, exists bool
 		spec.Brokers = s.brokers
 	}
 	next.Datasource = cmp.Or(sup.id, spec.Name())
+	// Building a spec is the costly part of a pass, and most topics of a large cluster may be waiting.
+	if !ours && s.specs[next.Datasource] == nil && spec.check() == nil {
+		if refusal, ok := s.room(ctx, next, 1); !ok {
+			return refusal
+		}
+	}
 	want, err := spec.build()
 	switch {
 	case err != nil:

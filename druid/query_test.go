@@ -163,7 +163,8 @@ func TestLeavingEarlyCancelsTheQuery(t *testing.T) {
 	for _, err := range rows {
 		require.NoError(t, err)
 	}
-	for range rows {
+	for _, err := range rows {
+		require.NoError(t, err)
 		break
 	}
 	require.Len(t, requests, 3)

@@ -100,7 +100,7 @@ func TestProgramsNameWhatIsWrong(t *testing.T) {
 	brokers, down := strings.Join(e.cluster.Brokers, ","), freeAddress(t)
 	for want, args := range map[string][]string{
 		"druid: query: http://" + down:       {"query", "-druid", "http://" + down, "SELECT 1"},
-		"want an address such as":            {"query", "-druid", down, "SELECT 1"},
+		"want one such as":                   {"query", "-druid", down, "SELECT 1"},
 		"Object 'nowhere' not found":         {"query", "-druid", e.client.URL, "SELECT * FROM nowhere"},
 		"druid: auto-ingest: http://" + down: {"autoingest", "-druid", "http://" + down, "-brokers", brokers},
 		"/wrong":                             {"autoingest", "-druid", e.client.URL + "/wrong", "-brokers", brokers},
