@@ -39,8 +39,13 @@ type bench struct {
 	cluster millrace.Cluster
 }
 
+// newBench also makes the test parallel.
 func newBench(t *testing.T, partitions int32) *bench {
 	t.Parallel()
+	return loneBench(t, partitions)
+}
+
+func loneBench(t *testing.T, partitions int32) *bench {
 	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(partitions, "t"), kfake.SeedTopics(1, "dead", "out"),
 		kfake.MaxVersions(kversion.V4_0_0()), kfake.GroupMinSessionTimeout(100*time.Millisecond),
 		kfake.BrokerConfigs(map[string]string{"group.consumer.heartbeat.interval.ms": "100"}))

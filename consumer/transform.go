@@ -68,8 +68,8 @@ func (t *transform) prepare(m *member) error {
 	return t.open(m.ctx)
 }
 
-// open replaces a producer that has failed. The new one settles the old one's last
-// transaction, after which the group's offsets tell whether that committed.
+// open replaces a producer that has failed, which settles its last transaction.
+// The group's offsets then tell whether a transaction in doubt committed.
 func (t *transform) open(ctx context.Context) (err error) {
 	if t.out == nil {
 		if t.out, err = producer.NewTransactional(ctx, t.Cluster, t.id, &t.options); err != nil {
@@ -121,12 +121,14 @@ func (t *transform) work(w *worker) {
 		return
 	}
 
-	if errors.Is(err, producer.ErrOutcomeUnknown) || errors.Is(err, producer.ErrFatal) {
-		for _, r := range records {
-			if !slices.Contains(t.doubts, r.part) {
-				t.doubts = append(t.doubts, r.part)
-			}
+	// Any failure leaves doubt: librdkafka aborts after a commit that the broker
+	// says timed out, which may have gone through.
+	for _, r := range records {
+		if !slices.Contains(t.doubts, r.part) {
+			t.doubts = append(t.doubts, r.part)
 		}
+	}
+	if errors.Is(err, producer.ErrOutcomeUnknown) || errors.Is(err, producer.ErrFatal) {
 		t.close()
 	}
 	err = fmt.Errorf("the transaction for %s: %w", describe(w.records), err)

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
@@ -32,11 +34,33 @@ func TestTransformWritesEachOutputOnce(t *testing.T) {
 	fault := func(key kmsg.Key, err *kerr.Error) func(*bench) func() {
 		return func(b *bench) func() { return b.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: err, Count: -1}).Remove }
 	}
+	// The broker commits the first transaction, and the answer says otherwise.
+	misreport := func(as *kerr.Error) func(*bench) func() {
+		return func(b *bench) func() {
+			client, err := kgo.NewClient(kgo.SeedBrokers(b.cluster.Brokers...))
+			require.NoError(b.t, err)
+			var once atomic.Bool
+			b.ControlKey(int16(kmsg.EndTxn), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				if once.Swap(true) {
+					return nil, nil, false
+				}
+				reply, relayed := request.ResponseKind().(*kmsg.EndTxnResponse), *request.(*kmsg.EndTxnRequest)
+				b.SleepControl(func() {
+					answer, err := relayed.RequestWith(b.t.Context(), client)
+					assert.True(b.t, err == nil && answer.ErrorCode == 0, "%v %v", answer, err)
+				})
+				reply.ErrorCode = as.Code
+				return reply, nil, true
+			})
+			return client.Close
+		}
+	}
 	for name, inject := range map[string]func(*bench) (end func()){
-		"offsets refused": fault(kmsg.TxnOffsetCommit, kerr.IllegalGeneration),
-		"fenced":          fault(kmsg.EndTxn, kerr.ProducerFenced),
-		// The broker commits, and answers that it timed out.
-		"commit unanswered": fault(kmsg.EndTxn, kerr.RequestTimedOut),
+		"offsets refused":                  fault(kmsg.TxnOffsetCommit, kerr.IllegalGeneration),
+		"fenced":                           fault(kmsg.EndTxn, kerr.ProducerFenced),
+		"timed out":                        fault(kmsg.EndTxn, kerr.RequestTimedOut),
+		"committed, and told it timed out": misreport(kerr.RequestTimedOut),
+		"committed, and told it is fenced": misreport(kerr.ProducerFenced),
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, 1)

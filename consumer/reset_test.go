@@ -1,0 +1,81 @@
+package consumer
+
+import (
+	"errors"
+	"log/slog"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func TestRecreatedTopicIsReadFromItsBeginning(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*Group){
+		"group":      func(*Group) {},
+		"standalone": func(g *Group) { g.ID, g.Standalone = "", true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, 1)
+			b.fill(0, 5, 0)
+			g := b.group()
+			change(g)
+			var got seen
+			var errs log[error]
+			g.OnError = errs.add
+			r := start(t, g, got.handle)
+			got.await(t, 5)
+			require.NoError(t, errors.Join(b.DeleteTopic("t"), b.CreateTopic("t", 1, nil)))
+			b.fill(5, 25, 0)
+			await(t, "every record", func() bool {
+				return slices.Equal(slices.Compact(slices.Sorted(slices.Values(got.all()))), count(0, 25))
+			})
+			require.NoError(t, r.stop())
+			assert.ErrorIs(t, errors.Join(errs.all()...), ErrOffsetReset)
+		})
+	}
+}
+
+func TestStandaloneOutlivesADeletedTopic(t *testing.T) {
+	b := newBench(t, 1)
+	g := b.group()
+	g.ID, g.Standalone, g.Topics, g.Include = "", true, nil, regexp.MustCompile("^(t|out)$")
+	var got seen
+	r := start(t, g, got.handle)
+	await(t, "both topics", func() bool { return len(g.Stats().Partitions) == 2 })
+	require.NoError(t, b.DeleteTopic("out"))
+	await(t, "one to go", func() bool { return len(g.Stats().Partitions) == 1 })
+	b.fill(0, 1, 0)
+	got.await(t, 1)
+	require.NoError(t, r.stop())
+}
+
+// It replaces slog's default logger, so it runs alone.
+func TestResetIsHeardWithoutALoggerOrAHook(t *testing.T) {
+	var logs strings.Builder
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logs, nil)))
+
+	b := loneBench(t, 1)
+	b.fill(0, 5, 0)
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.cluster.Brokers...))
+	require.NoError(t, err)
+	defer client.Close()
+	beyond := kmsg.NewPtrOffsetCommitRequest()
+	beyond.Group, beyond.Topics = "g", []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 100, LeaderEpoch: -1}}}}
+	_, err = beyond.RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	require.EqualValues(t, 100, b.commit().Offset)
+
+	var got seen
+	r := start(t, b.group(), got.handle)
+	assert.Equal(t, count(0, 5), got.await(t, 5))
+	require.NoError(t, r.stop())
+	assert.Contains(t, logs.String(), "its log went back from offset 100 to 0")
+	assert.EqualValues(t, 5, b.commit().Offset)
+}
