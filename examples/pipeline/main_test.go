@@ -221,8 +221,8 @@ func TestLogsStayAboveTheLiveView(t *testing.T) {
 	s := &screen{out: &terminal, logs: &terminal, live: true}
 	s.draw([]string{"a", "b"})
 	fmt.Fprintln(s, "log")
-	const frame = wrapOff + "a\nb\n" + wrapOn
-	assert.Equal(t, frame+"\r\x1b[2A\x1b[J"+"log\n"+frame, terminal.String())
+	const frame = wrapOff + "a \nb \n" + wrapOn
+	assert.Equal(t, frame+"\r\x1b[K"+eraseAbove+eraseAbove+"log\n"+frame, terminal.String())
 }
 
 func TestSparkline(t *testing.T) {

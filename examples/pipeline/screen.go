@@ -21,6 +21,7 @@ import (
 const (
 	bold, dim, cyan, reset = "\x1b[1m", "\x1b[2m", "\x1b[36m", "\x1b[0m"
 	wrapOff, wrapOn        = "\x1b[?7l", "\x1b[?7h"
+	eraseAbove             = "\x1b[A\x1b[K"
 
 	sparkWidth, barWidth = 50, 16
 	maxName              = 54 // characters, to fit 80 columns
@@ -59,10 +60,11 @@ func (s *screen) draw(frame []string) {
 	}
 	var text strings.Builder
 	if len(s.frame) > 0 {
-		fmt.Fprintf(&text, "\r\x1b[%dA\x1b[J", len(s.frame))
+		text.WriteString("\r\x1b[K" + strings.Repeat(eraseAbove, len(s.frame)))
 	}
 	if len(frame) > 0 {
-		text.WriteString(wrapOff + strings.Join(frame, "\n") + "\n" + wrapOn)
+		// A clipped line shows its last character in the last column: make it a space.
+		text.WriteString(wrapOff + strings.Join(frame, " \n") + " \n" + wrapOn)
 	}
 	s.frame = frame
 	fmt.Fprint(s.out, text.String())
