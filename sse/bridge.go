@@ -54,7 +54,7 @@ type Bridge struct {
 
 	// CommitInterval is the least time between commits, except on a backlog.
 	// A longer one compresses better, and delays records more.
-	// The default is 150 ms.
+	// The default is 200 ms.
 	CommitInterval time.Duration
 
 	// Backoff spaces out the attempts to reach Kafka: by default from 100 ms to 2 s.

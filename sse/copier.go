@@ -37,7 +37,7 @@ func newCopier(b *Bridge) (*copier, error) {
 	c := &copier{
 		topic:    b.Topic,
 		mapEvent: b.Map,
-		interval: cmp.Or(b.CommitInterval, 150*time.Millisecond),
+		interval: cmp.Or(b.CommitInterval, 200*time.Millisecond),
 		filling:  new(batch),
 		wake:     make(chan struct{}, 1),
 	}

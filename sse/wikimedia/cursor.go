@@ -25,6 +25,8 @@ const (
 
 	retention = 7 * 24 * time.Hour // the least that Wikimedia keeps
 
+	maxIDSize = 128 << 10 // room for about 1,500 partitions
+
 	// settleEvents is how many events are asked what time it is on the feed.
 	settleEvents = 3
 )
@@ -138,8 +140,11 @@ func (c *cursor) Inspect(e *sse.Event) (sse.Verdict, error) {
 	case "error":
 		return sse.Drop, fmt.Errorf("wikimedia: the server reports an error: %.300q", e.Data)
 	}
+	if len(e.ID) > maxIDSize {
+		return sse.Reject, fmt.Errorf("wikimedia: its id has over %d bytes: read fewer streams on one connection", maxIDSize)
+	}
 	a := parse(e.ID, e.Data)
-	if a.time == 0 {
+	if a.time <= 0 {
 		return sse.Reject, errors.New("wikimedia: not an event of Wikimedia's: its id has no timestamp for its meta.topic")
 	}
 	p := c.find(a.topic, a.partition)

@@ -153,13 +153,13 @@ func TestDenseFeedFitsARecord(t *testing.T) {
 
 func TestIdleDatacenterFollowsOnlyALiveFeed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const week = 7 * 24 * 3600_000
+		const days = 3 * 24 * 3600_000
 		m := newModel(t, nil)
-		m.Start = epoch - week
+		m.Start = epoch - days
 		m.logs[0] = []int64{epoch, epoch + 1, epoch + 400_000, epoch + 400_001, epoch + 400_002}
 		m.connect()
 		m.read(0, 4)
-		assert.EqualValues(t, epoch-week, m.from(m.find(topics[1], 0)), "its backlog may be yet to come")
+		assert.EqualValues(t, epoch-days, m.from(m.find(topics[1], 0)), "its backlog may be yet to come")
 		time.Sleep(6 * time.Minute)
 		m.read(0, 1)
 		assert.Equal(t, epoch-idleMargin.Milliseconds(), m.connect()[1])
@@ -181,6 +181,12 @@ func TestStoredPosition(t *testing.T) {
 	for _, other := range []string{`{"id":"5"}`, `{"version":1,"partitions":[null]}`} {
 		assert.ErrorContains(t, json.Unmarshal([]byte(other), m.cursor), "not a position")
 	}
+}
+
+func TestHugeIDIsRejected(t *testing.T) {
+	verdict, err := newModel(t, nil).Inspect(&sse.Event{Type: "message", ID: string(make([]byte, maxIDSize+1))})
+	assert.Equal(t, sse.Reject, verdict)
+	assert.ErrorContains(t, err, "fewer streams")
 }
 
 func TestNoStream(t *testing.T) {

@@ -1,10 +1,9 @@
 package wikimedia
 
 import (
+	"cmp"
 	"hash/fnv"
 	"iter"
-
-	"github.com/tidwall/gjson"
 )
 
 // An arrival is what the cursor needs to know of an event.
@@ -22,25 +21,25 @@ type arrival struct {
 func parse(id, data string) arrival {
 	var a arrival
 	identity := data // the schema does not require meta.id
-	gjson.Get(data, "meta").ForEach(func(key, value gjson.Result) bool {
-		switch key.Str {
+	s := scanner{data}
+	for inMeta := s.enter('{') && s.find("meta") && s.enter('{'); inMeta && s.more(); {
+		switch s.text() {
 		case "uri":
-			a.page = value.Str
+			a.page = s.text()
 		case "id":
-			if value.Str != "" {
-				identity = value.Str
-			}
+			identity = cmp.Or(s.text(), identity)
 		case "domain":
-			a.canary = value.Str == "canary"
+			a.canary = s.text() == "canary"
 		case "topic":
-			a.topic = value.Str
+			a.topic = s.text()
 		case "partition":
-			a.partition = value.Int()
+			a.partition = s.number()
 		case "offset":
-			a.offset = value.Int()
+			a.offset = s.number()
+		default:
+			s.value()
 		}
-		return true
-	})
+	}
 	h := fnv.New64a()
 	_, _ = h.Write([]byte(identity))
 	a.hash = h.Sum64()
@@ -63,20 +62,24 @@ type entry struct {
 
 func entries(id string) iter.Seq[entry] {
 	return func(yield func(entry) bool) {
-		gjson.Parse(id).ForEach(func(_, object gjson.Result) bool {
+		s := scanner{id}
+		for inList := s.enter('['); inList && s.more(); {
 			var e entry
-			object.ForEach(func(key, value gjson.Result) bool {
-				switch key.Str {
+			for inEntry := s.enter('{'); inEntry && s.more(); {
+				switch s.text() {
 				case "topic":
-					e.Topic = value.Str
+					e.Topic = s.text()
 				case "partition":
-					e.Partition = value.Int()
+					e.Partition = s.number()
 				case "timestamp":
-					e.Timestamp = value.Int()
+					e.Timestamp = s.number()
+				default:
+					s.value()
 				}
-				return true
-			})
-			return e.Topic == "" || yield(e)
-		})
+			}
+			if e.Topic != "" && !yield(e) {
+				return
+			}
+		}
 	}
 }
