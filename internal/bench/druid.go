@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/druid"
@@ -57,32 +58,40 @@ func (b *bench) closeDruid() {
 	}
 }
 
-// drop removes a supervisor and its datasource. Its tasks are killed, since
-// their publishing would load the next run.
+// drop removes a supervisor and its datasource. It kills the tasks, which
+// Client.Terminate would wait for, and which Druid leaves running if they are new.
 func drop(client druid.Client, name string) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	for _, call := range [][2]string{
-		{http.MethodPost, "/druid/indexer/v1/datasources/" + name + "/shutdownAllTasks"},
-		{http.MethodPost, "/druid/indexer/v1/supervisor/" + name + "/terminate"},
-		{http.MethodPost, "/druid/indexer/v1/datasources/" + name + "/shutdownAllTasks"}, // any that began meanwhile
-		{http.MethodDelete, "/druid/coordinator/v1/datasources/" + name},
-	} {
-		request, err := http.NewRequestWithContext(ctx, call[0], client.URL+call[1], nil)
-		if err != nil {
-			warn(err)
-			return
+	overlord := client.URL + "/druid/indexer/v1"
+	_, err := call(ctx, http.MethodPost, overlord+"/supervisor/"+name+"/terminate")
+	warn(err)
+	warn(until(ctx, 200*time.Millisecond, func() error {
+		tasks, err := call(ctx, http.MethodGet, overlord+"/tasks?datasource="+name)
+		for _, id := range gjson.GetBytes(tasks, `#(statusCode=="RUNNING")#.id`).Array() {
+			_, failure := call(ctx, http.MethodPost, overlord+"/task/"+id.Str+"/shutdown")
+			err = errors.Join(fmt.Errorf("task %s still runs", id.Str), failure)
 		}
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			warn(err)
-			return
-		}
-		response.Body.Close()
-		if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusNotFound {
-			warn(fmt.Errorf("%s: %s", call[1], response.Status))
-		}
+		return err
+	}))
+	_, err = call(ctx, http.MethodDelete, client.URL+"/druid/coordinator/v1/datasources/"+name)
+	warn(err)
+}
+
+func call(ctx context.Context, method, url string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return nil, err
 	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s %s: %s", method, request.URL.Path, response.Status)
+	}
+	return io.ReadAll(response.Body)
 }
 
 // hasRows returns nil if the datasource has exactly n rows.
