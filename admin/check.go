@@ -66,7 +66,10 @@ func Check(ctx context.Context, cluster millrace.Cluster, opts *CheckOptions) ([
 		names := slices.DeleteFunc(slices.Sorted(maps.Keys(listing.Topics)), func(name string) bool {
 			return !selected(name, opts.Include, opts.Exclude)
 		})
-		configs, err := s.configs(ctx, names)
+		configs, err := s.configs(ctx, names, func(_, key string) bool {
+			_, ok := quantities[key]
+			return ok || key == cleanupPolicy || key == minInSync || key == uncleanElection
+		})
 		if err != nil {
 			return nil, err
 		}

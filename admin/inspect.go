@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/internal/rdk"
@@ -65,12 +67,16 @@ func (s *session) inspect(ctx context.Context, topics []Topic, allConfigs bool) 
 	}
 
 	names = names[:0]
+	declared := map[string]millrace.Properties{}
 	for _, t := range topics {
 		if have.topics[t.Name] != nil && !t.Delete && (allConfigs || len(t.Config) > 0) {
-			names = append(names, t.Name)
+			names, declared[t.Name] = append(names, t.Name), t.Config
 		}
 	}
-	configs, err := s.configs(ctx, names)
+	configs, err := s.configs(ctx, names, func(topic, key string) bool {
+		_, ok := declared[topic][key]
+		return ok
+	})
 	if err != nil {
 		return state{}, err
 	}
@@ -140,45 +146,72 @@ func needs(operation string, err error) error {
 	return err
 }
 
-// configs returns the settings of those topics that exist.
-func (s *session) configs(ctx context.Context, names []string) (map[string]map[string]setting, error) {
+// configs returns the settings of those topics that exist: every override, and
+// the inherited values that are wanted.
+func (s *session) configs(ctx context.Context, names []string, wanted func(topic, key string) bool) (map[string]map[string]setting, error) {
 	all := make(map[string]map[string]setting, len(names))
+	var mu sync.Mutex
+	// The broker works on the next batch while the binding converts the last.
+	batches, ctx := errgroup.WithContext(ctx)
+	batches.SetLimit(3)
 	for batch := range slices.Chunk(names, batchSize) {
-		resources := make([]kafka.ConfigResource, len(batch))
-		for i, name := range batch {
-			resources[i] = kafka.ConfigResource{Type: kafka.ResourceTopic, Name: name}
+		if ctx.Err() != nil {
+			batches.Go(ctx.Err)
+			break
 		}
-		err := s.retry(ctx, func(ctx context.Context) error {
-			results, err := s.Admin.DescribeConfigs(ctx, resources)
-			if err != nil {
-				return s.Explain(err)
-			}
-			var unknown []string
+		batches.Go(func() error {
+			results, err := s.describeConfigs(ctx, batch)
+			mu.Lock()
+			defer mu.Unlock()
 			for _, result := range results {
-				if err := s.Explain(result.Error); errors.Is(err, millrace.ErrUnknownTopic) {
-					unknown = append(unknown, result.Name)
-					continue
-				} else if err != nil {
-					return about(result.Name, needs("DescribeConfigs", err))
-				}
-				config := make(map[string]setting, len(result.Config))
+				config := map[string]setting{}
 				for key, entry := range result.Config {
-					config[key] = setting{entry.Value, entry.Source == kafka.ConfigSourceDynamicTopic, entry.IsSensitive}
+					if override := entry.Source == kafka.ConfigSourceDynamicTopic; override || wanted(result.Name, key) {
+						config[key] = setting{entry.Value, override, entry.IsSensitive}
+					}
 				}
 				all[result.Name] = config
 			}
-			// Either these were just deleted, or this broker has yet to hear of them.
-			described, err := s.describe(ctx, unknown)
-			if slices.ContainsFunc(described, func(d description) bool { return d.err == nil }) {
-				return errLagging
-			}
 			return err
 		})
-		if err != nil {
-			return nil, fmt.Errorf("reading settings: %w", err)
-		}
+	}
+	if err := batches.Wait(); err != nil {
+		return nil, fmt.Errorf("reading settings: %w", err)
 	}
 	return all, nil
+}
+
+// describeConfigs makes one request, and leaves out the topics that do not exist.
+func (s *session) describeConfigs(ctx context.Context, names []string) (found []kafka.ConfigResourceResult, err error) {
+	resources := make([]kafka.ConfigResource, len(names))
+	for i, name := range names {
+		resources[i] = kafka.ConfigResource{Type: kafka.ResourceTopic, Name: name}
+	}
+	err = s.retry(ctx, func(ctx context.Context) error {
+		results, err := s.Admin.DescribeConfigs(ctx, resources)
+		if err != nil {
+			return s.Explain(err)
+		}
+		var unknown []string
+		found = nil
+		for _, result := range results {
+			switch err := s.Explain(result.Error); {
+			case err == nil:
+				found = append(found, result)
+			case errors.Is(err, millrace.ErrUnknownTopic):
+				unknown = append(unknown, result.Name)
+			default:
+				return about(result.Name, needs("DescribeConfigs", err))
+			}
+		}
+		// Either these were just deleted, or this broker has yet to hear of them.
+		described, err := s.describe(ctx, unknown)
+		if slices.ContainsFunc(described, func(d description) bool { return d.err == nil }) {
+			return errLagging
+		}
+		return err
+	})
+	return found, err
 }
 
 type partition struct {

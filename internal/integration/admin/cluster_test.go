@@ -52,7 +52,9 @@ func ensureAtOnce(t *testing.T, cluster millrace.Cluster) {
 	assert.Empty(t, plan.Steps)
 	assert.Empty(t, plan.UndeclaredTopics)
 
-	_, err = plan.Apply(t.Context(), servertest.Kafka(t).Cluster())
+	require.NotEmpty(t, plan.ClusterID)
+	plan.ClusterID = "another"
+	_, err = plan.Apply(t.Context(), cluster)
 	assert.ErrorIs(t, err, admin.ErrStale)
 	assert.ErrorContains(t, err, "made for cluster")
 }
