@@ -226,6 +226,7 @@ func TestCommitsCrossTheGapsOfCompactionAndTransactions(t *testing.T) {
 		fate := map[bool]error{true: errors.New("abort")}[written%4 == 0]
 		require.Equal(t, fate, out.Do(t.Context(), func(tx *producer.Tx) error {
 			require.NoError(t, tx.Send(t.Context(), millrace.Message{Topic: topic, Key: fmt.Append(nil, written%3), Value: fmt.Append(nil, written)}))
+			await(t, "the record to reach the log", func() bool { return out.Stats().Written > int64(written) })
 			time.Sleep(110 * time.Millisecond) // so that the next record rolls the segment
 			return fate
 		}))
