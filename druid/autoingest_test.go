@@ -148,6 +148,19 @@ func TestHiddenTopicIsNotReset(t *testing.T) {
 	assert.Equal(t, []string{"poststopping a", "postdeleted a", "post a"}, w.taken())
 }
 
+func TestUnseenResumeVoidsTheProof(t *testing.T) {
+	w, a, stop := running(t)
+	w.setTopic("a", "")
+	w.await(a, states{"a": StateDeleted})
+	stop()
+	w.setTopic("a", "second")
+	require.NoError(t, w.client.Resume(t.Context(), "a"))
+	w.with(func() { w.lags = map[string]int64{"0": 0} })
+	require.NoError(t, w.client.Suspend(t.Context(), "a"))
+	w.start(a)
+	w.await(a, states{"a": StateNeedsDecision})
+}
+
 func TestRepairKeepsAnOperatorsSuspension(t *testing.T) {
 	w, a, _ := running(t)
 	require.NoError(t, w.client.Suspend(t.Context(), "a"))

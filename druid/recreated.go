@@ -73,7 +73,31 @@ func (s *pass) returned(ctx context.Context, next step, sup supervisor, topic mi
 	if same {
 		return next.is(StateRepairing, "the same topic is back").does("resume", s.releases(sup, topic))
 	}
+	switch ran, err := s.ranSinceDeleted(ctx, sup.id); {
+	case err != nil:
+		return next.fails(err)
+	case ran:
+		return next.does("suspend", s.holds(sup, holdStopping))
+	}
 	return next.does("reset", s.resets(sup, topic))
+}
+
+// ranSinceDeleted reports whether somebody resumed the supervisor for a while
+// after its topic was found deleted, which voids the proof that it read nothing new.
+func (p *planner) ranSinceDeleted(ctx context.Context, id string) (bool, error) {
+	versions, err := p.client.history(ctx, id)
+	for _, v := range versions {
+		if datasourceOf(v.Spec) == "" {
+			continue
+		}
+		if m, _ := markOf(v.Spec); m.Hold != holdDeleted {
+			break
+		}
+		if !suspended(v.Spec) {
+			return true, nil
+		}
+	}
+	return false, err
 }
 
 func (p *planner) holds(sup supervisor, hold string) action {

@@ -31,7 +31,8 @@ type Status struct {
 	// Tasks holds the ids of the tasks that are queued, reading or publishing.
 	Tasks []string
 
-	// These count the records of the present tasks, so they restart with them.
+	// These count the records of the present tasks, so they restart with them,
+	// and leave out a task for its first 5 s.
 	// ThrownAway are tombstones and filtered records. ProcessedWithError were
 	// stored with a null for a value of the wrong type.
 	Processed, ProcessedWithError, ThrownAway, Unparseable int64
