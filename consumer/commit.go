@@ -125,6 +125,9 @@ func (m *member) commitLast(parts []*partition, deadline time.Time) error {
 	if m.Standalone || m.transactional {
 		return nil
 	}
+	// A commit waits behind a rebalance, so it may use what the drain has left.
+	deadline = time.Now().Add(max(time.Until(deadline), commitTimeout))
+	m.voidRecreated(parts)
 	var repeats, failure error
 	notes := map[*partition]string{}
 	for _, p := range parts {
@@ -134,8 +137,6 @@ func (m *member) commitLast(parts []*partition, deadline time.Time) error {
 				p.place, m.DrainTimeout, context.DeadlineExceeded)
 		}
 	}
-	// A commit waits behind a rebalance, so it may use what the drain has left.
-	deadline = time.Now().Add(max(time.Until(deadline), commitTimeout))
 	for sent := false; len(parts) > 0; {
 		idle, err := m.landed(tick)
 		switch {
@@ -168,6 +169,22 @@ func (m *member) commitLast(parts []*partition, deadline time.Time) error {
 		}
 	}
 	return nil
+}
+
+// voidRecreated puts a partition at offset 0 in place of each whose topic has just
+// been recreated. Commits go by name, so the old position would skip new records.
+func (m *member) voidRecreated(parts []*partition) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	topics := m.incarnations(ctx, parts)
+	for i, p := range parts {
+		if differ(p.topicID, topics[p.topic].id) {
+			m.reportReset(p, wasRecreated)
+			delete(m.topicIDs, p.place)
+			parts[i] = newPartition(p.place, 0)
+			parts[i].committed = -1
+		}
+	}
 }
 
 // committed returns the group's offsets, for the partitions that have one.

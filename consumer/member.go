@@ -41,6 +41,7 @@ type member struct {
 	topics   map[string]topicState // as subscribed
 	starts   map[place]int64       // where a standalone member begins
 	until    map[place]int64       // where a finite run ends
+	topicIDs map[place]string      // as each partition was last held
 	joined   bool
 	stopBy   time.Time // when the last drain must end; zero until it begins
 	closing  bool
@@ -58,7 +59,7 @@ func newMember(ctx context.Context, g Group, how mode) (*member, error) {
 		return nil, err
 	}
 	g.fillDefaults(how.batches)
-	m := &member{Group: g, mode: how, log: rdk.Logger(g.Cluster).With("group", g.ID), surveys: make(chan survey, 1)}
+	m := &member{Group: g, mode: how, log: rdk.Logger(g.Cluster).With("group", g.ID), surveys: make(chan survey, 1), topicIDs: map[place]string{}}
 	m.ctx, m.stop = context.WithCancel(ctx)
 	m.board = newBoard(m.ctx, &g)
 	return m, nil

@@ -10,6 +10,8 @@ import (
 	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
 )
 
+const wasRecreated = "its topic was deleted and created again, and the new one is read from its beginning"
+
 // rebalance runs inside Poll and inside Close. It makes every assign call
 // itself, since the binding hangs when one of its own fails.
 func (m *member) rebalance(c *kafka.Consumer, event kafka.Event) error {
@@ -59,7 +61,9 @@ func (m *member) gain(assigned []kafka.TopicPartition) {
 	if err != nil && m.ctx.Err() == nil {
 		m.report(fmt.Errorf("an offset reset at this assignment would go unnoticed: %w", err))
 	}
-	m.identify(ctx, parts)
+	for _, p := range m.identify(ctx, parts) {
+		m.reportReset(p, wasRecreated)
+	}
 	m.sound(ctx, parts)
 	for _, p := range parts {
 		if at, ok := committed[p.place]; ok {
@@ -173,7 +177,7 @@ func (m *member) startOver(old *partition, why string) *partition {
 // rewind reads a recreated topic's partition from its beginning. Left alone,
 // librdkafka may carry on at the old topic's offset.
 func (m *member) rewind(old *partition) {
-	p := m.startOver(old, "its topic was deleted and created again, and is read from its beginning")
+	p := m.startOver(old, wasRecreated)
 	m.skipTo(p, 0)
 	_, err := m.client.SeekPartitions([]kafka.TopicPartition{p.at(int64(kafka.OffsetBeginning))})
 	if err != nil {

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"regexp"
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace"
 )
 
 func TestRecreatedTopicIsReadFromItsBeginning(t *testing.T) {
@@ -39,6 +42,25 @@ func TestRecreatedTopicIsReadFromItsBeginning(t *testing.T) {
 			assert.ErrorIs(t, errors.Join(errs.all()...), ErrOffsetReset)
 		})
 	}
+}
+
+func TestOldPositionIsNotCommittedToARecreatedTopic(t *testing.T) {
+	b := newBench(t, 1)
+	b.fill(0, 5, 0)
+	g := b.group()
+	var errs log[error]
+	g.OnError = errs.add
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	require.NoError(t, g.Run(ctx, func(_ context.Context, m millrace.Message) error {
+		if number(m) < 4 {
+			return nil
+		}
+		cancel()
+		return errors.Join(b.DeleteTopic("t"), b.CreateTopic("t", 1, nil))
+	}))
+	assert.Zero(t, b.commit().Offset)
+	assert.ErrorIs(t, errors.Join(errs.all()...), ErrOffsetReset)
 }
 
 func TestStandaloneOutlivesADeletedTopic(t *testing.T) {

@@ -173,10 +173,10 @@ func (m *member) follow(s survey) {
 		topic, ok := s.topics[p.topic]
 		switch {
 		case !ok || topic.misses > 0 || s.began.Before(p.since):
-		case p.topicID != "" && p.topicID != topic.id:
+		case differ(p.topicID, topic.id):
 			m.rewind(p)
 		default:
-			p.topicID = topic.id
+			p.topicID, m.topicIDs[p.place] = topic.id, topic.id
 			m.board.locked(func() { p.end = max(p.end, s.ends[p.place]) })
 		}
 	}
@@ -202,18 +202,33 @@ func (m *member) follow(s survey) {
 	}
 }
 
-// identify notes which incarnation of its topic each new partition belongs to.
-// If that fails, the next survey does it.
-func (m *member) identify(ctx context.Context, parts []*partition) {
+// incarnations returns the partitions' topics as they are now, or those it could describe.
+func (m *member) incarnations(ctx context.Context, parts []*partition) map[string]topicState {
 	names := map[string]bool{}
 	for _, p := range parts {
 		names[p.topic] = true
 	}
 	topics, _, _ := m.describeTopics(ctx, slices.Collect(maps.Keys(names)))
+	return topics
+}
+
+// identify notes which incarnation of its topic each new partition belongs to, and
+// returns those that this member last held in another. If it cannot tell, the
+// next survey does.
+func (m *member) identify(ctx context.Context, parts []*partition) (recreated []*partition) {
+	topics := m.incarnations(ctx, parts)
 	for _, p := range parts {
 		p.topicID, p.since = topics[p.topic].id, time.Now()
+		if differ(m.topicIDs[p.place], p.topicID) {
+			recreated = append(recreated, p)
+		}
+		m.topicIDs[p.place] = p.topicID
 	}
+	return recreated
 }
+
+// differ reports whether two topic ids are known, and not the same.
+func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
 // sound finds the ends of new partitions' logs, so that lag does not read as zero
 // until their first fetch. If that fails, the next survey does it.
