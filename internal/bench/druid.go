@@ -65,7 +65,10 @@ func drop(client druid.Client, name string) {
 	defer cancel()
 	overlord := client.URL + "/druid/indexer/v1"
 	_, err := call(ctx, http.MethodPost, overlord+"/supervisor/"+name+"/terminate")
-	warn(err)
+	if err != nil {
+		warn(err)
+		return
+	}
 	warn(until(ctx, 200*time.Millisecond, func() error {
 		tasks, err := call(ctx, http.MethodGet, overlord+"/tasks?datasource="+name)
 		for _, id := range gjson.GetBytes(tasks, `#(statusCode=="RUNNING")#.id`).Array() {
