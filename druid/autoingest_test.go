@@ -257,6 +257,30 @@ func TestOthersSupervisorsAreLeftAlone(t *testing.T) {
 	assert.Empty(t, w.taken())
 }
 
+// Druid leaves a supervisor out of its answers while anyone updates it.
+func TestSupervisorInMidUpdateIsNotTakenAsAbsent(t *testing.T) {
+	w := newWorld(t, "a")
+	spec := Spec{Topic: "a", Brokers: brokers}
+	require.NoError(t, w.client.Submit(t.Context(), spec))
+	require.NoError(t, w.client.Suspend(t.Context(), "a"))
+	held := w.spec("a")
+	w.with(func() { delete(w.specs, "a") })
+	plan, err := w.ingest().Plan(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, StateForeign, plan[0].State)
+
+	w.with(func() {
+		w.refuse = func(r *http.Request) bool {
+			if strings.HasSuffix(r.URL.Path, "/history") {
+				w.specs["a"] = held
+			}
+			return false
+		}
+	})
+	require.NoError(t, w.client.Submit(t.Context(), spec))
+	assert.True(t, suspended(w.spec("a")))
+}
+
 func TestAutoscalerIsNoDrift(t *testing.T) {
 	w := newWorld(t, "a")
 	a := w.ingest()

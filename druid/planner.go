@@ -52,6 +52,17 @@ func (s step) does(name string, run action) step {
 
 func (s step) fails(err error) step { return s.is(StateFailed, err.Error()) }
 
+// leaves is the step for a datasource whose supervisor is not ours.
+func (s step) leaves(held object) step {
+	switch m, err := markOf(held); {
+	case err != nil:
+		return s.fails(fmt.Errorf("supervisor %q is left alone: %w", s.Datasource, err))
+	case m.Owner != "":
+		return s.is(StateForeign, fmt.Sprintf("its supervisor has the Owner %q", m.Owner))
+	}
+	return s.is(StateForeign, "its supervisor was not made by auto-ingestion")
+}
+
 // show adds a running supervisor's health.
 func (s *step) show(health Status) {
 	s.Lag = health.Lag
@@ -224,13 +235,7 @@ func (s *pass) create(ctx context.Context, next step, topic millrace.TopicInfo, 
 		return next.fails(fmt.Errorf("datasource %q is for topic %q: give this one another in AutoIngest.Spec", id, other))
 	}
 	if held, exists := s.specs[id]; exists {
-		switch m, err := markOf(held); {
-		case err != nil:
-			return next.fails(fmt.Errorf("supervisor %q is left alone: %w", id, err))
-		case m.Owner != "":
-			return next.is(StateForeign, fmt.Sprintf("its supervisor has the Owner %q", m.Owner))
-		}
-		return next.is(StateForeign, "its supervisor was not made by auto-ingestion")
+		return next.leaves(held)
 	}
 	slots := slotsOf(want, topic.Partitions)
 	if refusal, ok := s.room(ctx, next, slots); !ok {
@@ -238,16 +243,22 @@ func (s *pass) create(ctx context.Context, next step, topic millrace.TopicInfo, 
 	}
 
 	// A terminated supervisor leaves its offsets behind, and its mark in the history.
-	last, err := s.client.lastSpec(ctx, id)
+	// One that is being updated, or that a failed update removed, is only missing from the list.
+	last, live, err := s.client.lastSpec(ctx, id)
 	before, markErr := markOf(last)
+	if live && !s.owns(id, before) {
+		return next.leaves(last)
+	}
 	if err = cmp.Or(err, markErr, sameTopic(last, want)); err != nil {
 		return next.fails(err)
 	}
 	m := mark{Owner: s.owner, TopicID: topic.ID, SpecHash: hashOf(want), Revision: before.Revision + 1}
 	reason := "new topic"
+	stay := live && (before.StaySuspended || before.Hold == "" && suspended(last))
 	switch {
 	case before.Owner != "" && before.TopicID != topic.ID:
 		reason, m.TopicID, m.Hold = "a terminated supervisor left an earlier topic's offsets", before.TopicID, cmp.Or(before.Hold, holdStopping)
+		m.StaySuspended = stay
 	case last != nil:
 		reason = "going on from the offsets of a terminated supervisor"
 	}
@@ -258,7 +269,7 @@ func (s *pass) create(ctx context.Context, next step, topic millrace.TopicInfo, 
 		if _, err := s.client.spec(ctx, id); !answered(err, http.StatusNotFound, "") {
 			return cmp.Or(err, errOvertaken)
 		}
-		return s.client.put(drain, m.on(want, false))
+		return s.client.put(drain, m.on(want, stay))
 	})
 }
 

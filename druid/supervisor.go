@@ -82,7 +82,7 @@ func (c Client) submit(ctx context.Context, s Spec) error {
 	previous, err := c.spec(ctx, s.Name())
 	last := previous
 	if answered(err, http.StatusNotFound, "") {
-		last, err = c.lastSpec(ctx, s.Name())
+		last, _, err = c.lastSpec(ctx, s.Name())
 	}
 	if err = cmp.Or(err, sameTopic(last, spec)); err != nil {
 		return err
@@ -111,7 +111,8 @@ func (c Client) replace(ctx context.Context, previous, spec object) error {
 	}
 	// Druid stops the old supervisor before it builds the new one, so a failure
 	// can leave none.
-	if _, missing := c.spec(ctx, datasourceOf(spec)); !answered(missing, http.StatusNotFound, "") {
+	path, _ := supervisorPath(datasourceOf(spec))
+	if !answered(c.get(ctx, path, &object{}), http.StatusNotFound, "") {
 		return err
 	}
 	if failed := c.put(ctx, previous); failed != nil {
@@ -215,10 +216,7 @@ func (c Client) stop(ctx context.Context, id string) (object, error) {
 }
 
 func (c Client) command(ctx context.Context, id, verb string) error {
-	path, err := supervisorPath(id)
-	if err == nil {
-		err = c.post(ctx, path+"/"+verb, nil, &object{})
-	}
+	err := c.addressing(ctx, id, func(path string) error { return c.post(ctx, path+"/"+verb, nil, &object{}) })
 	if answered(err, http.StatusBadRequest, "is already") {
 		return nil
 	}
@@ -227,11 +225,28 @@ func (c Client) command(ctx context.Context, id, verb string) error {
 
 // read gets a supervisor's resource, such as "/status".
 func (c Client) read(ctx context.Context, id, resource string, reply any) error {
+	return c.addressing(ctx, id, func(path string) error { return c.get(ctx, path+resource, reply) })
+}
+
+// addressing makes a call to a supervisor's path. Druid denies that a supervisor
+// exists while anyone updates or suspends it, so a 404 is believed at once only
+// if the history agrees.
+func (c Client) addressing(ctx context.Context, id string, call func(path string) error) error {
 	path, err := supervisorPath(id)
 	if err != nil {
 		return err
 	}
-	return c.get(ctx, path+resource, reply)
+	limit := time.Now().Add(5 * time.Second)
+	return poll(ctx, func() (bool, error) {
+		err := call(path)
+		if !answered(err, http.StatusNotFound, "") || time.Now().After(limit) {
+			return true, err
+		}
+		if _, live, failed := c.lastSpec(ctx, id); !live {
+			return true, cmp.Or(failed, err)
+		}
+		return false, nil
+	})
 }
 
 func supervisorPath(id string) (string, error) {
@@ -285,7 +300,11 @@ type version struct {
 
 // history returns a supervisor's versions, newest first.
 func (c Client) history(ctx context.Context, id string) (versions []version, err error) {
-	if err = c.read(ctx, id, "/history", &versions); answered(err, http.StatusNotFound, "") {
+	path, err := supervisorPath(id)
+	if err != nil {
+		return nil, err
+	}
+	if err = c.get(ctx, path+"/history", &versions); answered(err, http.StatusNotFound, "") {
 		return nil, nil
 	}
 	for _, v := range versions {
@@ -294,13 +313,14 @@ func (c Client) history(ctx context.Context, id string) (versions []version, err
 	return versions, err
 }
 
-// lastSpec returns the spec that a terminated supervisor last had, or nil.
-func (c Client) lastSpec(ctx context.Context, id string) (object, error) {
+// lastSpec returns the spec that a supervisor last had, if any, and whether it
+// has not been terminated since.
+func (c Client) lastSpec(ctx context.Context, id string) (spec object, live bool, err error) {
 	versions, err := c.history(ctx, id)
-	for _, v := range versions {
+	for i, v := range versions {
 		if datasourceOf(v.Spec) != "" {
-			return v.Spec, nil
+			return v.Spec, i == 0, nil
 		}
 	}
-	return nil, err
+	return nil, false, err
 }

@@ -106,7 +106,13 @@ func (e *env) api(method, path, body string) gjson.Result {
 	return gjson.ParseBytes(reply)
 }
 
-func (e *env) held(id string) gjson.Result { return e.api("GET", overlord+"/supervisor/"+id, "") }
+// held returns the spec that Druid holds. A bare GET would fail during an update.
+func (e *env) held(id string) gjson.Result {
+	e.Helper()
+	s, err := e.client.Supervisor(e.Context(), id)
+	require.NoError(e, err)
+	return gjson.ParseBytes(s.Spec)
+}
 
 // versions counts the specs that were ever posted for a supervisor.
 func (e *env) versions(id string) int {
