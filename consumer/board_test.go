@@ -331,7 +331,7 @@ func BenchmarkBoard(b *testing.B) {
 			}
 			b.ReportAllocs()
 			for offset := 0; b.Loop(); {
-				if board.ready.Len() == 0 {
+				if board.held.records <= 1 {
 					for i := range records {
 						records[i] = &record{Message: millrace.Message{Key: keys[offset%len(keys)], Offset: int64(offset)}, part: p}
 						offset++
