@@ -44,8 +44,8 @@ type Checkpointed struct {
 	mu      sync.Mutex
 	closed  bool
 	options CheckpointOptions
-	log     *checkpointLog // behind a pointer, so that printing shows no secret
-	opened  bool           // some Open has succeeded
+	log     *checkpointLog
+	opened  bool // some Open has succeeded
 
 	// After Open, and until a Commit fails, p is set, and so is one of the others.
 	p      *Producer
@@ -59,7 +59,7 @@ type Checkpointed struct {
 // defaults.
 func NewCheckpointed(cluster millrace.Cluster, name string, options *CheckpointOptions) (*Checkpointed, error) {
 	c := &Checkpointed{options: *cmp.Or(options, &CheckpointOptions{})}
-	c.log = &checkpointLog{cluster: cluster, topic: cmp.Or(c.options.Topic, "_millrace_checkpoints"), name: name, token: rand.Text()}
+	c.log = &checkpointLog{cluster: &cluster, topic: cmp.Or(c.options.Topic, "_millrace_checkpoints"), name: name, token: rand.Text()}
 	config, _ := c.options.Producer.config(cluster, c.id())
 	config.Require("acks", "all", "a checkpoint may pass only records that every in-sync replica has")
 	if name == "" || len(name) > 1000 {
@@ -116,8 +116,8 @@ func (c *Checkpointed) open(ctx context.Context) ([]byte, error) {
 	}
 
 	if c.options.AtLeastOnce {
-		c.p, err = New(ctx, c.log.cluster, &c.options.Producer)
-	} else if c.tx, err = NewTransactional(ctx, c.log.cluster, c.id(), &c.options.Producer); err == nil {
+		c.p, err = New(ctx, *c.log.cluster, &c.options.Producer)
+	} else if c.tx, err = NewTransactional(ctx, *c.log.cluster, c.id(), &c.options.Producer); err == nil {
 		c.p = c.tx.p
 	}
 	if errors.Is(err, errNoTransactions) {
@@ -150,11 +150,20 @@ func (c *Checkpointed) open(ctx context.Context) ([]byte, error) {
 func (c *Checkpointed) Commit(ctx context.Context, batch []millrace.Message, checkpoint []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.closed {
+		return c.fail(ctx, "committing", ErrClosed)
+	}
 	if c.p == nil {
 		return errors.New("producer: Commit needs a successful Open first")
 	}
 	// Never nil: a tombstone would delete the checkpoint.
 	record := c.log.record(checkpointKey, append([]byte{}, checkpoint...))
+	// Refused later on, it would pass for a fault of the batch.
+	const framing = 100
+	if rdk.Size(&record)+framing > c.p.messageBytes {
+		return c.fail(ctx, "committing", fmt.Errorf("%w: the checkpoint has %d bytes and Options.MaxMessageBytes is %d, name and framing included; raise it",
+			millrace.ErrTooLarge, len(checkpoint), c.p.messageBytes))
+	}
 	for {
 		err := c.store(ctx, batch, &record)
 		if refusal(err) {
@@ -236,7 +245,7 @@ func (c *Checkpointed) sortOut(ctx context.Context, batch []millrace.Message, re
 		return refused
 	}
 	c.options.Producer.BatchBytes = max(1, c.p.batchBytes/4)
-	c.log.cluster = rdk.Without(c.log.cluster, "batch.size")
+	*c.log.cluster = rdk.Without(*c.log.cluster, "batch.size")
 	c.p.client.Log.Warn("a batch was over the topic's max.message.bytes; using smaller ones", "bytes", c.options.Producer.BatchBytes)
 	_, err := c.open(ctx)
 	return err
@@ -245,10 +254,10 @@ func (c *Checkpointed) sortOut(ctx context.Context, batch []millrace.Message, re
 // fail drops the connection, and marks an error that Open may cure.
 func (c *Checkpointed) fail(ctx context.Context, doing string, err error) error {
 	c.disconnect()
-	final := !c.opened || ctx.Err() != nil || refusal(err)
+	final := !c.opened || ctx.Err() != nil || refusal(err) || unsupported(err)
 	for _, kind := range []error{
 		millrace.ErrUnavailable, millrace.ErrSuperseded, millrace.ErrNotAuthorized,
-		millrace.ErrUnknownTopic, ErrClosed, errFormat,
+		millrace.ErrUnknownTopic, millrace.ErrTooLarge, ErrClosed, errFormat,
 	} {
 		final = final || errors.Is(err, kind)
 	}

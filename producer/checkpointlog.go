@@ -42,7 +42,8 @@ var logSettings = [][2]string{
 
 // checkpointLog is one name's view of the checkpoint topic.
 type checkpointLog struct {
-	cluster            millrace.Cluster
+	// Two pointers away from a Checkpointed, which is further than fmt goes.
+	cluster            *millrace.Cluster
 	topic, name, token string
 	claimed            bool // the token has been written
 
@@ -59,7 +60,7 @@ func (l *checkpointLog) record(key string, value []byte) millrace.Message {
 
 // claim makes sure of the topic and writes the owner token, outside any transaction.
 func (l *checkpointLog) claim(ctx context.Context) error {
-	p, err := New(ctx, rdk.Durable(l.cluster), nil)
+	p, err := New(ctx, rdk.Durable(*l.cluster), nil)
 	if err != nil {
 		return err
 	}

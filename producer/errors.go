@@ -41,7 +41,18 @@ var (
 func refusal(err error) bool {
 	switch rdk.Code(err) {
 	case kafka.ErrMsgSizeTooLarge, kafka.ErrRecordListTooLarge, kafka.ErrInvalidTimestamp,
-		kafka.ErrInvalidRecord, kafka.ErrInvalidMsg, kafka.ErrUnknownPartition, kafka.ErrInvalidArg:
+		kafka.ErrInvalidRecord, kafka.ErrInvalidMsg, kafka.ErrUnknownPartition, kafka.ErrInvalidArg,
+		kafka.ErrTopicException, kafka.ErrPolicyViolation:
+		return true
+	}
+	return false
+}
+
+// unsupported reports whether Kafka turned a record down for the producer's
+// settings, so that no record can pass.
+func unsupported(err error) bool {
+	switch rdk.Code(err) {
+	case kafka.ErrUnsupportedCompressionType, kafka.ErrUnsupportedForMessageFormat, kafka.ErrInvalidRequiredAcks:
 		return true
 	}
 	return false
@@ -76,7 +87,9 @@ func (p *Producer) explainReport(report kafka.TopicPartition) error {
 		err = fmt.Errorf("%w: a Message.Time in its batch is further from the broker's clock than the topic's message.timestamp settings allow", err)
 	case code == kafka.ErrInvalidRecord:
 		err = fmt.Errorf("%w: a record in its batch does not suit the topic, such as one without a key for a compacted topic", err)
-	case refusal(err), errors.Is(err, millrace.ErrUnknownTopic), errors.Is(err, millrace.ErrNotAuthorized):
+	case code == kafka.ErrUnsupportedCompressionType:
+		err = fmt.Errorf("%w: choose another Options.Compression", err)
+	case refusal(err), unsupported(err), errors.Is(err, millrace.ErrUnknownTopic), errors.Is(err, millrace.ErrNotAuthorized):
 	default:
 		// Even a record that is purged from the queue may have been waiting
 		// there for a retry, after a first try that reached the log.

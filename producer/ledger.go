@@ -84,7 +84,7 @@ type ledger struct {
 	unseen  failures  // what no callback and no Send reported
 	stats   Stats
 
-	held      int       // bytes of records whose callback has yet to start
+	held      int       // bytes that librdkafka does not count: for callbacks, and large keys and headers
 	callbacks []*ticket // reported, and waiting for their callback
 	calling   bool      // a goroutine is running callbacks
 }
@@ -136,7 +136,7 @@ func (l *ledger) await(stop <-chan struct{}, ready func() bool) bool {
 }
 
 // admit enters a record, and returns the ticket that it must carry, if any.
-// A record whose callback would hold more than limit bytes finds no room.
+// A record that would take the bytes held past limit finds no room.
 func (l *ledger) admit(t *ticket, limit int) (*ticket, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -198,10 +198,12 @@ func (l *ledger) settle(t *ticket, err error) {
 			go l.runCallbacks()
 		}
 	case t.waiter != nil:
+		l.held -= t.size
 		t.period.open--
 		t.waiter.open--
 		t.waiter.failed.add(err)
 	default:
+		l.held -= t.size
 		t.period.open--
 		l.unseen.add(err)
 	}

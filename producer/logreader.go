@@ -23,7 +23,7 @@ type logReader struct {
 }
 
 func (l *checkpointLog) newReader(ctx context.Context, isolation string) (*logReader, error) {
-	config := rdk.NewConfig(l.cluster)
+	config := rdk.NewConfig(*l.cluster)
 	for name, value := range map[string]string{
 		// The binding demands a group. The reader never joins or commits to it.
 		"group.id": "millrace", "group.instance.id": "", "enable.auto.commit": "false",

@@ -86,8 +86,9 @@ func (p *Producer) Send(ctx context.Context, messages ...millrace.Message) error
 //
 // An error means that the message was not accepted. Otherwise done is called
 // exactly once with the outcome, and with the message as it was given plus its
-// Partition and Offset. Callbacks run one at a time, on a goroutine of their
-// own; a slow one fills the buffer, and none may call Flush or Close.
+// Partition and Offset; its bytes are still the caller's, and show any reuse.
+// Callbacks run one at a time, on a goroutine of their own; a slow one fills
+// the buffer, and none may call Flush or Close.
 // With a nil done, or one that panics, a failure comes back from the next
 // Flush or Close.
 func (p *Producer) SendAsync(ctx context.Context, message millrace.Message, done func(millrace.Message, error)) error {
@@ -118,6 +119,14 @@ func (p *Producer) accept(ctx context.Context, m millrace.Message, t *ticket) er
 
 // enqueue offers a message until there is room for it.
 func (p *Producer) enqueue(ctx context.Context, m millrace.Message, t *ticket) error {
+	// librdkafka counts only values against the buffer. Its limit on the number
+	// of records covers a small key and headers, and the ledger counts larger ones.
+	if rest := rdk.Size(&m) - len(m.Value); rest > 1024 {
+		if t == nil {
+			t = &ticket{}
+		}
+		t.size = max(t.size, rest)
+	}
 	err := p.offer(m, t)
 	if err == nil {
 		return nil

@@ -18,6 +18,9 @@ import (
 // startTimeout bounds the wait for a transaction coordinator.
 const startTimeout = 15 * time.Second
 
+// settleTimeout bounds an abort's wait for the records that are on their way.
+const settleTimeout = 5 * time.Second
+
 // errNoTransactions marks a start that found brokers but no coordinator.
 var errNoTransactions = errors.New("transactions are unavailable")
 
@@ -80,9 +83,9 @@ func (t *Transactional) whyNoCoordinator(ctx context.Context) string {
 // returns an error, panics, or sent a record that failed. The panic goes on.
 //
 // Nil means committed. An error means aborted, unless it is
-// [ErrOutcomeUnknown]: a commit was asked for, and no answer came before ctx
-// ended, the transaction timed out or the producer failed. After any error but
-// [ErrFatal], Do can be called again.
+// [ErrOutcomeUnknown]: a commit was asked for, and no clear answer came before
+// ctx ended, the transaction timed out or the producer failed. After any error
+// but [ErrFatal], Do can be called again.
 //
 // Do repeats calls to Kafka that can be repeated. Where Kafka wants the whole
 // transaction again it aborts and runs fn anew, so fn should do nothing else
@@ -121,6 +124,7 @@ func (t *Transactional) once(ctx context.Context, fn func(*Tx) error, offsets rd
 
 	_ = t.p.ledger.takeUnseen() // those of an earlier transaction, which has failed already
 	t.unfinished = client.AbortTransaction
+	failed := t.p.Stats().Failed
 	committing := false
 	defer func() {
 		if !committing {
@@ -136,11 +140,15 @@ func (t *Transactional) once(ctx context.Context, fn func(*Tx) error, offsets rd
 
 	t.unfinished = client.CommitTransaction
 	err = t.repeat(ctx, t.p.transactionTimeout, client.CommitTransaction)
+	committing = true
 	if cause, _ := errors.AsType[kafka.Error](err); cause.TxnRequiresAbort() {
 		t.unfinished = client.AbortTransaction
-		return t.commitError(err)
+		// If no record failed, the commit reached the coordinator. librdkafka wants
+		// an abort after any answer that it does not know, a timeout among them.
+		if aborted := t.abort(ctx, t.commitError(err)); t.p.Stats().Failed > failed {
+			return aborted
+		}
 	}
-	committing = true
 	if err != nil {
 		return fmt.Errorf("producer: committing: %w: %w", ErrOutcomeUnknown, t.explain(err))
 	}
@@ -189,15 +197,12 @@ func (e *abortedError) Is(target error) bool {
 
 // abort ends the open transaction, and returns the best account of why.
 func (t *Transactional) abort(ctx context.Context, cause error) error {
-	// Inside a transaction this call can only fail, and a broken one's failure
-	// says what broke it.
-	broken, _ := errors.AsType[kafka.Error](t.p.use(t.p.client.Producer.BeginTransaction))
-
 	// If the abort needs more than a moment after ctx ends, it is left to the
 	// next Do or to Close.
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })()
+	broken := t.settle(grace)
 	_ = t.finish(grace)
 
 	// Once a transaction is broken, later sends, reports and the commit say
@@ -211,6 +216,26 @@ func (t *Transactional) abort(ctx context.Context, cause error) error {
 		return t.commitError(broken)
 	}
 	return cause
+}
+
+// settle lets the open transaction's records arrive, unless it is broken, and
+// returns its state. An abort that overtakes them all finds no transaction at
+// the coordinator, whose answer is fatal.
+func (t *Transactional) settle(ctx context.Context) kafka.Error {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	reported := t.p.ledger.seal()
+	for done := false; ; {
+		// Inside a transaction this call can only fail, and a broken one's
+		// failure says what broke it.
+		state, _ := errors.AsType[kafka.Error](t.p.use(t.p.client.Producer.BeginTransaction))
+		if done || state.Code() != kafka.ErrState || state.TxnRequiresAbort() {
+			return state
+		}
+		slice, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		done = t.p.wait(slice, reported) || ctx.Err() != nil
+		cancel()
+	}
 }
 
 // finish completes the unfinished commit or abort, if there is one.

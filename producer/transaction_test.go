@@ -74,3 +74,30 @@ func TestAnUnansweredCommitIsUnknownAndFinishedLater(t *testing.T) {
 	require.NoError(t, commit(t.Context(), out, "second"))
 	assert.Equal(t, []string{"first", "second"}, values(t, cluster))
 }
+
+// librdkafka asks for an abort after this answer, though the commit may have landed.
+func TestACommitThatTheBrokerTimedOutIsUnknown(t *testing.T) {
+	t.Parallel()
+	fake, cluster := faulty(t)
+	out := transactional(t, cluster)
+	fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.EndTxn}, Err: kerr.RequestTimedOut})
+	err := commit(t.Context(), out, "perhaps")
+	require.ErrorIs(t, err, ErrOutcomeUnknown)
+	assert.NotContains(t, err.Error(), "was aborted")
+}
+
+// Kafka answers the abort of a transaction that it has not begun with a fatal error.
+func TestAnAbortWaitsUntilKafkaKnowsTheTransaction(t *testing.T) {
+	t.Parallel()
+	fake, cluster := faulty(t)
+	ctx, out := t.Context(), transactional(t, cluster)
+	require.NoError(t, commit(ctx, out, "first"))
+	fault := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.AddPartitionsToTxn}, Err: kerr.ConcurrentTransactions, Count: 10})
+	mine := errors.New("mine")
+	require.Equal(t, mine, out.Do(ctx, func(tx *Tx) error {
+		require.NoError(t, errors.Join(tx.Send(ctx, message("no")), fault.Wait(ctx, 1)))
+		return mine
+	}))
+	require.NoError(t, commit(ctx, out, "second"))
+	assert.Equal(t, []string{"first", "second"}, values(t, cluster))
+}

@@ -17,6 +17,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -68,9 +69,14 @@ func Stats[S any](name string, stats func() S) Source {
 		}
 		emit("last_progress_age_seconds", "Time since work last finished, or since the start.", prometheus.GaugeValue, age(s).Seconds())
 	}
+	// The first record after a quiet spell has not been waiting all that while.
+	var idleAt atomic.Pointer[time.Time]
+	idleAt.Store(new(time.Time))
 	health := func() error {
 		s := reflect.ValueOf(stats())
-		if lag := s.FieldByName("Lag"); lag.IsValid() && lag.Int() > 0 && age(s) > stuckAfter {
+		if lag := s.FieldByName("Lag"); !lag.IsValid() || lag.Int() <= 0 {
+			idleAt.Store(new(time.Now()))
+		} else if min(age(s), time.Since(*idleAt.Load())) > stuckAfter {
 			return fmt.Errorf("%s: %d records wait, and none has moved for %v", name, lag.Int(), age(s).Round(time.Second))
 		}
 		return nil

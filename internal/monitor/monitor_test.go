@@ -49,6 +49,14 @@ func TestHealthFailsOnlyWhenWorkIsStuck(t *testing.T) {
 	}
 }
 
+func TestTheFirstRecordAfterAQuietSpellIsNotStuck(t *testing.T) {
+	s := stats{LastProgress: time.Now().Add(-time.Hour)}
+	h := handler([]Source{Stats("x", func() stats { return s })})
+	require.Equal(t, http.StatusOK, get(h, "/healthz").Code)
+	s.Lag = 1
+	assert.Equal(t, http.StatusOK, get(h, "/healthz").Code)
+}
+
 func TestServeNamesATakenPort(t *testing.T) {
 	taken := httptest.NewServer(http.NotFoundHandler())
 	defer taken.Close()

@@ -5,6 +5,7 @@ package rdk
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -155,6 +156,10 @@ func (l *Link) refreshToken() {
 			Principal:  cmp.Or(l.sasl.Username, "millrace"),
 			Extensions: l.sasl.Extensions,
 		})
+		// librdkafka quotes as much of a malformed token as fits its message.
+		if err != nil && strings.Contains(err.Error(), "values must only consist") {
+			err = errors.New("the token, or a value of SASL.Extensions, holds something other than visible ASCII and white space")
+		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -5,7 +5,9 @@ package rdk
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strings"
+	"time"
 
 	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
 
@@ -47,10 +49,16 @@ func FromKafka(k *kafka.Message) millrace.Message {
 	return m
 }
 
+// The binding converts a time through nanoseconds, which wrap around past these.
+var earliest, latest = time.Unix(0, math.MinInt64), time.Unix(0, math.MaxInt64)
+
 // ToKafka fills k from a message that is to be sent. It shares m's bytes.
 func ToKafka(k *kafka.Message, m *millrace.Message) error {
 	if err := CheckTopic(m.Topic); err != nil {
 		return err
+	}
+	if !m.Time.IsZero() && (m.Time.Before(earliest) || m.Time.After(latest)) {
+		return fmt.Errorf("Message.Time is in the year %d, outside 1678 to 2262; check its unit", m.Time.Year())
 	}
 	k.TopicPartition = kafka.TopicPartition{Topic: &m.Topic, Partition: kafka.PartitionAny}
 	k.Key, k.Value, k.Timestamp = m.Key, m.Value, m.Time

@@ -63,6 +63,10 @@ var advice = map[string]string{
 // translate returns a raw property's canonical name and value.
 func translate(name, value string) (canonical, converted string, err error) {
 	name = strings.TrimSpace(name)
+	// librdkafka also takes each per-topic property with this prefix.
+	if bare, ok := strings.CutPrefix(name, "topic."); ok && !strings.HasPrefix(bare, "metadata.") && bare != "blacklist" {
+		name = bare
+	}
 	canonical = name
 	if synonym, ok := synonyms[name]; ok {
 		canonical = synonym
