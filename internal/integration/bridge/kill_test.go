@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
-	"github.com/millrace/millrace/internal/servers"
 	"github.com/millrace/millrace/internal/servers/servertest"
 	"github.com/millrace/millrace/producer"
 )
@@ -23,7 +22,7 @@ import (
 // feed's id back unchanged, and shows that the ordeal can tell.
 func TestKills(t *testing.T) {
 	t.Parallel()
-	kafka := servertest.StartKafka(t, servers.KafkaOptions{})
+	kafka := startKillable(t)
 	exact, naive, loose := newRoute(t, kafka.Cluster(), "-wikimedia"), newRoute(t, kafka.Cluster()), newRoute(t, kafka.Cluster())
 	loose.command = []string{os.Args[0], atLeastOnce, loose.url, kafka.Brokers[0], loose.topic}
 	routes := []*route{exact, naive, loose}

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/internal/cli"
 	"github.com/millrace/millrace/internal/peek"
+	"github.com/millrace/millrace/internal/servers"
 	"github.com/millrace/millrace/internal/servers/servertest"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/sse"
@@ -52,6 +54,15 @@ func TestMain(m *testing.M) {
 		return
 	}
 	servertest.Main(m)
+}
+
+// startKillable starts a broker that looks for timed-out transactions as seldom
+// as Kafka does by default. If Kafka 4.4.0 aborts one while it is still starting
+// up after a crash, it can lose the abort markers, and the transaction hangs.
+func startKillable(t *testing.T) *servers.Kafka {
+	return servertest.StartKafka(t, servers.KafkaOptions{
+		Properties: map[string]string{"transaction.abort.timed.out.transaction.cleanup.interval.ms": "10000"},
+	})
 }
 
 // A process is a running program.
@@ -93,8 +104,9 @@ func (p *process) await(t *testing.T, what string, condition func() bool) {
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(tick) {
 		p.requireRunning(t)
 		if time.Now().After(deadline) {
-			p.kill()
-			require.FailNow(t, "waited in vain for "+what, "%v\n%s", p.cmd.Args, &p.output)
+			_ = p.cmd.Process.Signal(syscall.SIGQUIT) // for its stacks
+			<-p.exited
+			t.Fatalf("waited in vain for %s: %v\n%s", what, p.cmd.Args, &p.output)
 		}
 	}
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace/internal/peek"
-	"github.com/millrace/millrace/internal/servers"
 	"github.com/millrace/millrace/internal/servers/servertest"
 	"github.com/millrace/millrace/sse/ssetest"
 )
@@ -47,7 +46,7 @@ func metric(t *testing.T, address, name string) float64 {
 func TestOutageOnAFeedWithNoIDs(t *testing.T) {
 	t.Parallel()
 	const timeout = 4 * time.Second // of a transaction
-	kafka := servertest.StartKafka(t, servers.KafkaOptions{})
+	kafka := startKillable(t)
 	feed := ssetest.NewServer(&ssetest.Options{NoIDs: true})
 	defer feed.Close()
 	topic, listen := servertest.Name(t), freeAddress(t)
