@@ -80,7 +80,11 @@ func start(t *testing.T, command ...string) *process {
 		_ = p.cmd.Wait()
 		close(p.exited)
 	}()
-	t.Cleanup(p.kill)
+	t.Cleanup(func() {
+		if p.kill(); t.Failed() && p.cmd.ProcessState.ExitCode() > 0 {
+			t.Logf("%v: %v\n%s", p.cmd.Args, p.cmd.ProcessState, &p.output)
+		}
+	})
 	return p
 }
 
