@@ -40,14 +40,14 @@ type Source struct {
 var wordStart = regexp.MustCompile(`(.)([A-Z])`)
 
 // Stats exports the fields of a Stats struct as millrace_NAME_FIELD. An int64
-// is a counter, but for the gauges Lag, Pending and Buffered, and LastProgress
+// is a counter, but for the gauges Lag and Pending, and LastProgress
 // becomes an age. The source is unhealthy once it has had a Lag and made no
 // progress for two minutes.
 func Stats[S any](name string, stats func() S) Source {
 	started := time.Now()
 	age := func(s reflect.Value) time.Duration {
-		if last := s.FieldByName("LastProgress").Interface().(time.Time); !last.IsZero() {
-			return time.Since(last)
+		if last := s.FieldByName("LastProgress"); last.IsValid() && !last.IsZero() {
+			return time.Since(last.Interface().(time.Time))
 		}
 		return time.Since(started)
 	}
@@ -61,13 +61,15 @@ func Stats[S any](name string, stats func() S) Source {
 				continue
 			}
 			metric, help := strings.ToLower(wordStart.ReplaceAllString(field.Name, "${1}_$2")), s.Type().String()+"."+field.Name
-			if field.Name == "Lag" || field.Name == "Pending" || strings.HasPrefix(field.Name, "Buffered") {
+			if field.Name == "Lag" || field.Name == "Pending" {
 				emit(metric, help, prometheus.GaugeValue, float64(value.Int()))
 			} else {
 				emit(metric+"_total", help, prometheus.CounterValue, float64(value.Int()))
 			}
 		}
-		emit("last_progress_age_seconds", "Time since work last finished, or since the start.", prometheus.GaugeValue, age(s).Seconds())
+		if s.FieldByName("LastProgress").IsValid() {
+			emit("last_progress_age_seconds", "Time since work last finished, or since the start.", prometheus.GaugeValue, age(s).Seconds())
+		}
 	}
 	// The first record after a quiet spell has not been waiting all that while.
 	var idleAt atomic.Pointer[time.Time]

@@ -27,11 +27,13 @@ func get(h http.Handler, path string) *httptest.ResponseRecorder {
 func TestMetrics(t *testing.T) {
 	body := get(handler([]Source{
 		Stats("group", func() stats { return stats{3, 7, time.Now().Add(-100 * time.Hour)} }),
+		Stats("bare", func() struct{ Failed int64 } { return struct{ Failed int64 }{2} }),
 		Gauge("state", "help", []string{"topic"}, func(set func(float64, ...string)) { set(1, `a"b`) }),
 	}), "/metrics").Body.String()
 	for _, line := range []string{
 		"millrace_group_dead_letters_total 3\n", "# TYPE millrace_group_lag gauge\nmillrace_group_lag 7\n",
 		"millrace_group_last_progress_age_seconds 3600", `millrace_state{topic="a\"b"} 1`, "go_goroutines ",
+		"millrace_bare_failed_total 2\n",
 	} {
 		assert.Contains(t, body, line)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -90,8 +91,8 @@ func (c *Config) newLink() (*Link, kafka.ConfigMap) {
 func (l *Link) log(entry kafka.LogEvent) {
 	level := slog.LevelDebug
 	// FAIL comes again as an event. CONFWARN is about properties meant for the
-	// other kinds of client that share the Cluster.
-	if entry.Level <= 4 && entry.Tag != "FAIL" && entry.Tag != "CONFWARN" && l.connected.Load() {
+	// other kinds of client that share the Cluster. GETPID is a routine retry.
+	if entry.Level <= 4 && !slices.Contains([]string{"FAIL", "CONFWARN", "GETPID"}, entry.Tag) && l.connected.Load() {
 		level = slog.LevelWarn
 	}
 	l.Log.Log(l.ctx, level, "librdkafka", "tag", entry.Tag, "client", entry.Name, "text", entry.Message)
