@@ -175,8 +175,8 @@ func (c Client) Resume(ctx context.Context, id string) error {
 // Reset forgets the stored offsets, so the supervisor reads the topic from the
 // start and stores again whatever it had read and Kafka still has.
 //
-// It first suspends the supervisor and waits for its tasks to publish, so that
-// no row is lost. If it is cancelled, the supervisor may stay suspended.
+// It first suspends the supervisor and waits for its tasks to publish, which
+// Druid's own reset does not. If it is cancelled, the supervisor may stay suspended.
 func (c Client) Reset(ctx context.Context, id string) error {
 	before, err := c.stop(ctx, id)
 	if err == nil {

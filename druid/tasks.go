@@ -45,6 +45,9 @@ func (c Client) awaitTasks(ctx context.Context, datasource string) error {
 		i := slices.IndexFunc(tasks, task.live)
 		if i >= 0 {
 			waitingFor = tasks[i].ID
+		} else if len(tasks) > 0 && tasks[0].StatusCode == "FAILED" {
+			c.log().WarnContext(ctx, "druid: the last task failed, so rows that it had not published are only in Kafka, if there",
+				"task", tasks[0].ID, "error", oneLine(tasks[0].ErrorMsg))
 		}
 		return i < 0, err
 	})

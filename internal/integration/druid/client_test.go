@@ -55,12 +55,14 @@ func TestSupervisorLifecycle(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, got, list[slices.IndexFunc(list, func(s druid.Supervisor) bool { return s.ID == e.name })])
 
+	e.awaitNoTasks(e.name) // so that each row is published before the next is read
 	for range 2 {
 		require.NoError(t, client.Resume(ctx, e.name))
 	}
 	e.send(e.name, records("b")...)
 	e.awaitIDs(e.name, "a", "b")
 	require.NoError(t, client.Reset(ctx, e.name))
+	require.Empty(t, e.api("GET", overlord+"/tasks?datasource="+e.name, "").Get(`#(statusCode=="FAILED").errorMsg`).String())
 	e.awaitIDs(e.name, "a", "b", "a", "b")
 
 	require.NoError(t, client.Terminate(ctx, e.name))
