@@ -81,6 +81,12 @@ func start(t *testing.T, command ...string) *process {
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
+		if t.Failed() { // it may be on its way out, with the reason
+			select {
+			case <-p.exited:
+			case <-time.After(3 * time.Second):
+			}
+		}
 		if p.kill(); t.Failed() && p.cmd.ProcessState.ExitCode() > 0 {
 			t.Logf("%v: %v\n%s", p.cmd.Args, p.cmd.ProcessState, &p.output)
 		}
