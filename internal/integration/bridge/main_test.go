@@ -84,12 +84,11 @@ func start(t *testing.T, command ...string) *process {
 		if t.Failed() { // it may be on its way out, with the reason
 			select {
 			case <-p.exited:
+				t.Logf("%v: %v\n%s", p.cmd.Args, p.cmd.ProcessState, &p.output)
 			case <-time.After(3 * time.Second):
 			}
 		}
-		if p.kill(); t.Failed() && p.cmd.ProcessState.ExitCode() > 0 {
-			t.Logf("%v: %v\n%s", p.cmd.Args, p.cmd.ProcessState, &p.output)
-		}
+		p.kill()
 	})
 	return p
 }
