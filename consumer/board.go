@@ -80,7 +80,7 @@ func (b *board) locked(fn func()) {
 func (b *board) all() []*partition { return slices.Collect(maps.Values(b.partitions)) }
 
 func (b *board) open(p *partition) {
-	b.locked(func() { b.partitions[p.place], p.draining = p, b.stopping })
+	b.locked(func() { b.partitions[p.place], p.draining, p.unordered = p, b.stopping, b.unordered })
 }
 
 // add queues records, which come in order of offset within each partition.

@@ -64,10 +64,7 @@ func (m *model) read(t *rapid.T, s *shelf, n int) {
 				p.next = message.Offset + 1
 				continue
 			}
-			if m.ordered(message, message) {
-				require.False(t, s.done[message.Offset], "finished offset %d came again", message.Offset)
-			}
-			s.done[message.Offset] = false
+			require.False(t, s.done[message.Offset], "finished offset %d came again", message.Offset)
 			m.add([]*record{{Message: message, part: p, size: 1}})
 		}
 	}

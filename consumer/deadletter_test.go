@@ -171,6 +171,33 @@ func TestRedriveEndsWhileItsRecordsFailAgain(t *testing.T) {
 	}
 }
 
+func TestRedriveOutlastsALostAssignment(t *testing.T) {
+	b := newBench(t, 1)
+	failed := millrace.Message{Topic: "t", Value: []byte("7")}
+	b.send(millrace.Message{Topic: "dead", Value: failed.Value, Headers: epitaph(failed, "g", errPoison)})
+	stall := b.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "t", Err: kerr.NotEnoughReplicas, Count: -1})
+	b.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
+	// Joining again takes a while, as it does on a real broker.
+	b.ControlKey(int16(kmsg.Heartbeat), func(kmsg.Request) (kmsg.Response, error, bool) {
+		b.DropControl()
+		b.ControlKey(int16(kmsg.JoinGroup), func(kmsg.Request) (kmsg.Response, error, bool) {
+			b.DropControl()
+			b.SleepControl(func() {
+				time.Sleep(10 * tick)
+				stall.Remove()
+			})
+			return nil, nil, false
+		})
+		return nil, nil, false
+	})
+	g := b.group()
+	g.DeadLetterTopic = "dead"
+	sent, err := g.Redrive(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, 1, sent)
+	assert.Contains(t, b.numbers("t"), 7)
+}
+
 func TestDeadLetterFormat(t *testing.T) {
 	b := newBench(t, 1)
 	data, err := os.ReadFile("testdata/dead-letters-v1.json")

@@ -72,6 +72,28 @@ func TestSlowKeyHoldsUpNoOtherAndAStopRepeatsNothing(t *testing.T) {
 	}
 }
 
+func TestStopRepeatsNoUnorderedRecord(t *testing.T) {
+	b := newBench(t, 1)
+	b.fill(0, 50, 0)
+	g := b.group()
+	g.Concurrency, g.UnorderedKeyless, g.Retries = 4, true, 1_000_000
+	r := start(t, g, func(_ context.Context, m millrace.Message) error {
+		if number(m) == 3 || number(m) == 20 {
+			return errPoison
+		}
+		return nil
+	})
+	await(t, "the others", func() bool { return g.Stats().Handled == 48 })
+	require.NoError(t, r.stop())
+	assert.Equal(t, "millrace.done/1 3+47 fffffffc+0 ffffffeb+17", b.commit().Metadata)
+
+	var got seen
+	r = start(t, b.group(), got.handle)
+	await(t, "the last commit", func() bool { return b.commit().Offset == 50 })
+	require.NoError(t, r.stop())
+	assert.Equal(t, []int{3, 20}, got.all())
+}
+
 func TestThousandsRunAtOnceOnOnePartition(t *testing.T) {
 	t.Parallel()
 	for name, keys := range map[string]int{"keyed": 2000, "unordered": 0} {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 	"go.uber.org/goleak"
 
@@ -101,6 +103,19 @@ func (b *bench) commit() kfake.GroupCommit {
 		return info.Commits["t"][0]
 	}
 	return kfake.GroupCommit{}
+}
+
+// setCommit moves that offset from outside the group.
+func (b *bench) setCommit(offset int64) {
+	b.t.Helper()
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.cluster.Brokers...))
+	require.NoError(b.t, err)
+	defer client.Close()
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.Topics = "g", []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}}}}
+	_, err = request.RequestWith(b.t.Context(), client)
+	require.NoError(b.t, err)
+	require.Equal(b.t, offset, b.commit().Offset)
 }
 
 func number(m millrace.Message) int {

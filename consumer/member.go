@@ -42,8 +42,8 @@ type member struct {
 	starts   map[place]int64       // where a standalone member begins
 	until    map[place]int64       // where a finite run ends
 	topicIDs map[place]string      // as each partition was last held
-	joined   bool
-	stopBy   time.Time // when the last drain must end; zero until it begins
+	joined   bool                  // an assignment has come, and no revocation since
+	stopBy   time.Time             // when the last drain must end; zero until it begins
 	closing  bool
 	surveys  chan survey
 	watchers sync.WaitGroup
@@ -148,7 +148,8 @@ func (m *member) lookUp() {
 	m.measure()
 	m.resume()
 	m.commitInBackground()
-	if m.finite && m.joined && m.reachedEnd() {
+	// Holding nothing is not the end while partitions may yet be assigned.
+	if m.finite && (m.joined || len(m.topics) == 0) && m.reachedEnd() {
 		m.stop()
 	}
 }

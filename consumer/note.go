@@ -23,7 +23,8 @@ const (
 //
 // Since each key's records finish in order, it need only list the keys with work
 // left. Every other record below the horizon is finished. Two keys with one
-// checksum can cause a repeat, and never a skip.
+// checksum can cause a repeat, and never a skip. A record without a key that
+// keeps no order is listed by itself, under [offsetSum].
 type note struct {
 	horizon int64
 	open    map[uint32]int64 // by checksum of the key, its oldest unfinished offset
@@ -34,9 +35,16 @@ func (n note) covers(key []byte, offset int64) bool {
 	if offset >= n.horizon {
 		return false
 	}
-	from, open := n.open[crc32.ChecksumIEEE(key)]
-	return !open || offset < from
+	listed := func(sum uint32) bool {
+		from, open := n.open[sum]
+		return open && offset >= from
+	}
+	return !listed(crc32.ChecksumIEEE(key)) && (key != nil || !listed(offsetSum(offset)))
 }
+
+// offsetSum stands in for a key's checksum. It is inverted so that offset 0
+// differs from the checksum of no key, which is 0.
+func offsetSum(offset int64) uint32 { return ^uint32(offset) }
 
 // note returns the metadata for a commit of p's position, and whether all the
 // finished work fits in it. It is empty if the position says everything.
@@ -51,7 +59,11 @@ func (p *partition) note() (text string, whole bool) {
 		}
 	}
 	for r := p.newest; r != nil; r = r.older {
-		if r.Offset < n.horizon {
+		switch {
+		case r.Offset >= n.horizon:
+		case r.Key == nil && p.unordered:
+			n.open[offsetSum(r.Offset)] = r.Offset
+		default:
 			n.open[crc32.ChecksumIEEE(r.Key)] = r.Offset
 		}
 	}

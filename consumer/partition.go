@@ -59,6 +59,7 @@ func (r *record) String() string { return fmt.Sprintf("%v offset %d", r.part.pla
 // assumes that offsets are consecutive.
 type partition struct {
 	place
+	unordered bool // records without a key may finish in any order
 
 	// The board's lock guards these. Only the polling goroutine writes next and gone.
 	oldest, newest *record

@@ -29,6 +29,7 @@ func (m *member) rebalance(c *kafka.Consumer, event kafka.Event) error {
 		}
 	case kafka.RevokedPartitions:
 		if !m.closing {
+			m.joined = false
 			m.lose(event.Partitions, c.AssignmentLost())
 		}
 		if incremental {

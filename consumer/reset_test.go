@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
 )
@@ -85,14 +83,7 @@ func TestResetIsHeardWithoutALoggerOrAHook(t *testing.T) {
 
 	b := loneBench(t, 1)
 	b.fill(0, 5, 0)
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.cluster.Brokers...))
-	require.NoError(t, err)
-	defer client.Close()
-	beyond := kmsg.NewPtrOffsetCommitRequest()
-	beyond.Group, beyond.Topics = "g", []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 100, LeaderEpoch: -1}}}}
-	_, err = beyond.RequestWith(t.Context(), client)
-	require.NoError(t, err)
-	require.EqualValues(t, 100, b.commit().Offset)
+	b.setCommit(100)
 
 	var got seen
 	r := start(t, b.group(), got.handle)

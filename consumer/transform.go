@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,7 +31,8 @@ const (
 // That covers only the outputs. After a failed transaction fn runs again, and
 // after a crash a dead letter may be written twice. An output that Kafka refuses
 // stops the run. Transactions run one at a time, so Concurrency must be 1; add
-// members to go faster.
+// members to go faster. Outputs are kept until their transaction ends, so fn must
+// not reuse their bytes.
 //
 // The options, which may be nil, tune the producer. Its transactional id begins
 // with the group's ID, and its TransactionTimeout defaults to 10 s, for which a
@@ -56,8 +58,8 @@ type transform struct {
 	id      string
 	out     *producer.Transactional
 
-	failures int          // of transactions, in a row
-	doubts   []*partition // of a transaction that may or may not have committed
+	failures int                  // of transactions, in a row
+	doubts   map[*partition]int64 // the offsets of a transaction that may or may not have committed
 }
 
 func (t *transform) prepare(m *member) error {
@@ -81,12 +83,16 @@ func (t *transform) open(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	offsets, err := t.committed(ctx, list(t.doubts), true)
+	offsets, err := t.committed(ctx, list(slices.Collect(maps.Keys(t.doubts))), true)
 	if err != nil {
 		return err
 	}
-	for _, p := range t.doubts {
-		p.floor = int64(offsets[p.place].Offset)
+	for p, offset := range t.doubts {
+		// Any other offset is not this transaction's. One left from before a reset
+		// may lie beyond records that were never transformed.
+		if int64(offsets[p.place].Offset) == offset {
+			p.floor = offset
+		}
 	}
 	t.doubts = nil
 	return nil
@@ -109,7 +115,15 @@ func (t *transform) work(w *worker) {
 		if records, outputs = t.gather(w); len(records) == 0 {
 			return
 		}
-		err = t.commit(w, records, outputs)
+		next := map[*partition]int64{}
+		for _, r := range records {
+			next[r.part] = max(r.Offset+1, r.part.floor)
+		}
+		// Any failure leaves doubt: librdkafka aborts after a commit that the broker
+		// says timed out, which may have gone through.
+		if err = t.commit(w, next, outputs); err != nil {
+			t.doubts = next
+		}
 	}
 	if err == nil {
 		t.failures = 0
@@ -121,13 +135,6 @@ func (t *transform) work(w *worker) {
 		return
 	}
 
-	// Any failure leaves doubt: librdkafka aborts after a commit that the broker
-	// says timed out, which may have gone through.
-	for _, r := range records {
-		if !slices.Contains(t.doubts, r.part) {
-			t.doubts = append(t.doubts, r.part)
-		}
-	}
 	if errors.Is(err, producer.ErrOutcomeUnknown) || errors.Is(err, producer.ErrFatal) {
 		t.close()
 	}
@@ -172,11 +179,7 @@ func (t *transform) gather(w *worker) (done []*record, outputs []millrace.Messag
 	return w.records, outputs
 }
 
-func (t *transform) commit(w *worker, records []*record, outputs []millrace.Message) error {
-	next := map[*partition]int64{}
-	for _, r := range records {
-		next[r.part] = max(r.Offset+1, r.part.floor)
-	}
+func (t *transform) commit(w *worker, next map[*partition]int64, outputs []millrace.Message) error {
 	ctx := rdk.WithOffsets(w.ctx, func() (offsets []kafka.TopicPartition, group *kafka.ConsumerGroupMetadata, err error) {
 		// Partitions are dropped, and their work cancelled, before the member can
 		// rejoin or close. So a job that is live under the lock gets the generation

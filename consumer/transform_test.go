@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -82,6 +83,22 @@ func TestTransformWritesEachOutputOnce(t *testing.T) {
 			assert.EqualValues(t, 99, g.Stats().Handled)
 		})
 	}
+}
+
+func TestTransformDoesNotTakeAStaleOffsetForItsOwn(t *testing.T) {
+	b := newBench(t, 1)
+	b.fill(2, 7, 0)
+	b.setCommit(100) // as if the log had been cut short
+	b.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.TxnOffsetCommit}, Err: kerr.IllegalGeneration})
+	g := b.group()
+	var errs log[error]
+	g.OnError = errs.add
+	r := launch(t, func(ctx context.Context) error { return g.Transform(ctx, nil, copyOut) })
+	await(t, "every record", func() bool { return g.Stats().Handled == 5 })
+	require.NoError(t, r.stop())
+	assert.ErrorContains(t, errors.Join(errs.all()...), "will try again")
+	assert.Equal(t, count(2, 7), b.numbers("out"))
+	assert.EqualValues(t, 5, b.commit().Offset)
 }
 
 func TestTransformStopsAtWhatItCannotDo(t *testing.T) {
