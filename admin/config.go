@@ -212,6 +212,9 @@ func losesData(key, from, to string) bool {
 	switch {
 	case quantities[key].keeps:
 		return amount(to) < amount(from)
+	case key == "remote.storage.enable":
+		// Kafka turns it off only by deleting what is in remote storage.
+		return from == "true" && !strings.EqualFold(to, "true")
 	case key == cleanupPolicy:
 		return slices.ContainsFunc(items(to), func(p string) bool { return !slices.Contains(items(from), p) })
 	}

@@ -111,6 +111,10 @@ func TestWhichChangesLoseData(t *testing.T) {
 		{"unclean.leader.election.enable", "false", "true"}: true,
 		{"unclean.leader.election.enable", "true", "true"}:  false,
 		{"unclean.leader.election.enable", "true", "false"}: false,
+		{"remote.log.delete.on.disable", "false", "true"}:   true,
+		{"remote.storage.enable", "true", "FALSE"}:          true,
+		{"remote.storage.enable", "false", "false"}:         false,
+		{"remote.storage.enable", "false", "true"}:          false,
 	} {
 		assert.Equal(t, want, losesData(row[0], row[1], row[2]), row)
 	}

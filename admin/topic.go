@@ -49,8 +49,9 @@ type Topic struct {
 type Risk string
 
 const (
-	// LosesData marks deletion, shorter retention of records or tombstones,
-	// earlier compaction, a new cleanup policy, and unclean leader election.
+	// LosesData marks deletion, shorter retention of records or tombstones, a
+	// shorter min.compaction.lag.ms, a new cleanup policy, unclean leader
+	// election, and giving up remote storage.
 	LosesData Risk = "loses-data"
 
 	// MovesKeys marks more partitions on a topic that holds records. A key's new
