@@ -3,7 +3,12 @@ run:
   build-tags: [integration]
 linters:
   default: standard
-  enable: [bodyclose, errorlint, misspell, nolintlint, unconvert]
+  enable: [bodyclose, errorlint, forbidigo, misspell, nolintlint, unconvert]
+  settings:
+    forbidigo:
+      forbid:
+        - pattern: \.DescribeCluster$
+          msg: it aborts the process when a fenced broker answers; use rdk.Client.Brokers
   exclusions:
     presets: [std-error-handling]
 formatters:

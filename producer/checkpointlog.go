@@ -98,12 +98,12 @@ func (l *checkpointLog) ensureTopic(ctx context.Context, client *rdk.Client) err
 }
 
 func (l *checkpointLog) createTopic(ctx context.Context, client *rdk.Client) error {
-	cluster, err := client.Admin.DescribeCluster(ctx)
+	brokers, err := client.Brokers(ctx)
 	if err != nil {
-		return client.Explain(err)
+		return err
 	}
 	// The brokers' default is often one replica, too few for what every restart needs.
-	spec := kafka.TopicSpecification{Topic: l.topic, NumPartitions: 1, ReplicationFactor: min(3, len(cluster.Nodes)), Config: map[string]string{}}
+	spec := kafka.TopicSpecification{Topic: l.topic, NumPartitions: 1, ReplicationFactor: min(3, len(brokers)), Config: map[string]string{}}
 	for _, setting := range logSettings {
 		spec.Config[setting[0]] = setting[1]
 	}

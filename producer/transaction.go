@@ -70,10 +70,10 @@ func (t *Transactional) whyNoCoordinator(ctx context.Context) string {
 	const name = "transaction.state.log.replication.factor"
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	if cluster, err := t.p.client.Admin.DescribeCluster(ctx); err == nil && len(cluster.Nodes) > 0 {
-		setting, _ := t.p.client.Setting(ctx, kafka.ResourceBroker, strconv.Itoa(cluster.Nodes[0].ID), name)
-		if replicas, _ := strconv.Atoi(setting); replicas > len(cluster.Nodes) {
-			return fmt.Sprintf("the brokers' %s is %d and only %d of them can be seen; lower it and transaction.state.log.min.isr, or add brokers", name, replicas, len(cluster.Nodes))
+	if brokers, err := t.p.client.Brokers(ctx); err == nil {
+		setting, _ := t.p.client.Setting(ctx, kafka.ResourceBroker, strconv.Itoa(int(brokers[0].ID)), name)
+		if replicas, _ := strconv.Atoi(setting); replicas > len(brokers) {
+			return fmt.Sprintf("the brokers' %s is %d and only %d of them can be seen; lower it and transaction.state.log.min.isr, or add brokers", name, replicas, len(brokers))
 		}
 	}
 	return "no coordinator answered; check that the cluster supports transactions and has as many brokers as its " + name

@@ -113,14 +113,17 @@ func NewAdmin(ctx context.Context, cluster millrace.Cluster) (*Client, error) {
 func (c *Client) Connect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 	defer cancel()
-	defer context.AfterFunc(c.denied, cancel)()
 	for failures := 1; ; failures++ {
-		if _, err := c.Admin.DescribeCluster(ctx); err == nil {
+		// A try cannot be cut short, so the first ones are brief.
+		try, cancel := context.WithTimeout(ctx, time.Duration(min(failures, 10))*150*time.Millisecond)
+		_, err := c.Brokers(try)
+		cancel()
+		if err == nil {
 			c.connected.Store(true)
 			return nil
 		}
 		switch err := Pause(ctx, failures); {
-		case c.denied.Err() != nil:
+		case isDenial(c.lastCause()):
 			return fmt.Errorf("connecting to Kafka at %s: %w", c.brokers, c.lastCause())
 		case errors.Is(err, context.Canceled):
 			return err
@@ -155,6 +158,22 @@ func (c *Client) Metadata(ctx context.Context, topic string) (*kafka.Metadata, e
 	}
 	metadata, err := c.Producer.GetMetadata(name, name == nil, Millis(ctx, 5*time.Second))
 	return metadata, c.Explain(err)
+}
+
+// Brokers returns the live brokers, of which there is at least one. Like
+// Metadata it cannot be cancelled, and its error is already explained.
+//
+// Never use Admin.DescribeCluster for this. A broker that is fenced lists no
+// brokers, and that call then aborts the process.
+func (c *Client) Brokers(ctx context.Context) ([]kafka.BrokerMetadata, error) {
+	metadata, err := c.Producer.GetMetadata(nil, false, Millis(ctx, 5*time.Second))
+	if err == nil && len(metadata.Brokers) == 0 {
+		err = kafka.NewError(kafka.ErrPartial, "the cluster lists no live broker", false)
+	}
+	if err != nil {
+		return nil, c.Explain(err)
+	}
+	return metadata.Brokers, nil
 }
 
 // Millis returns the timeout for a librdkafka call that takes no context:

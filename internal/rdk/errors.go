@@ -42,7 +42,7 @@ func (l *Link) Explain(err error) error {
 		kafka.ErrTransport, kafka.ErrAllBrokersDown, kafka.ErrResolve, kafka.ErrNetworkException,
 		kafka.ErrBrokerNotAvailable, kafka.ErrLeaderNotAvailable, kafka.ErrNotLeaderForPartition,
 		kafka.ErrCoordinatorNotAvailable, kafka.ErrCoordinatorLoadInProgress, kafka.ErrNotCoordinator,
-		kafka.ErrWaitCoord, kafka.ErrNotController, kafka.ErrFencedLeaderEpoch, kafka.ErrUnknownLeaderEpoch,
+		kafka.ErrPartial, kafka.ErrWaitCoord, kafka.ErrNotController, kafka.ErrFencedLeaderEpoch, kafka.ErrUnknownLeaderEpoch,
 		kafka.ErrOffsetNotAvailable, kafka.ErrNotEnoughReplicas, kafka.ErrNotEnoughReplicasAfterAppend:
 	default:
 		if !errors.Is(err, context.DeadlineExceeded) {

@@ -41,8 +41,6 @@ type Link struct {
 	// connected is false during the first connection, whose failure is the
 	// caller's to report.
 	connected atomic.Bool
-	denied    context.Context // ends at the first refused login or handshake
-	deny      context.CancelFunc
 
 	mu      sync.Mutex
 	cause   error
@@ -62,7 +60,6 @@ func (c *Config) newLink() (*Link, kafka.ConfigMap) {
 	if c.cluster.SASL != nil {
 		l.sasl = new(*c.cluster.SASL)
 	}
-	l.denied, l.deny = context.WithCancel(context.Background())
 	l.ctx, l.stop = context.WithCancel(context.Background())
 
 	// Left alone, librdkafka writes to standard error.
@@ -126,7 +123,6 @@ func (l *Link) note(event kafka.Error) {
 		l.fatal = cmp.Or[error](l.fatal, event)
 	case code == kafka.ErrAuthentication || code == kafka.ErrSsl:
 		l.cause, l.causeAt = cmp.Or(l.token, denial(event)), time.Now()
-		l.deny()
 	case code == kafka.ErrTransport || code == kafka.ErrResolve:
 		// A refused login is followed by a plain disconnection, which says less.
 		if !isDenial(l.cause) || time.Since(l.causeAt) > causeLifetime {
