@@ -26,8 +26,8 @@ type Cluster struct {
 	// SASL, when not nil, logs in on every connection.
 	SASL *SASL
 
-	// Logger receives librdkafka's messages and those of every loop that
-	// uses this Cluster. Nil is silent.
+	// Logger receives what librdkafka, and packages producer, consumer and admin,
+	// have to say. Nil is silent. An sse.Source and a druid.Client take their own.
 	Logger *slog.Logger `json:"-"`
 
 	// Properties holds raw client settings for what has no field of its own.

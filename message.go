@@ -37,7 +37,8 @@ type Header struct {
 	Value []byte
 }
 
-// Header returns the value of the last header named key, and whether there is one.
+// Header returns the value of the last header named key, and whether there is
+// one. The value is not a copy.
 func (m Message) Header(key string) (value []byte, ok bool) {
 	for i := len(m.Headers) - 1; i >= 0; i-- {
 		if m.Headers[i].Key == key {

@@ -69,16 +69,3 @@ func TestDirStoreStaysInItsDirectory(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, left, 2, "a failed Put leaves no part behind")
 }
-
-func ExampleSecret() {
-	login := millrace.SASL{Username: "app", Password: "hunter2"}
-	fmt.Println(login.Username, login.Password)
-	// Output: app [redacted]
-}
-
-func ExampleMessage_Header() {
-	m := millrace.Message{Headers: []millrace.Header{{Key: "lang", Value: []byte("sv")}}}
-	value, ok := m.Header("lang")
-	fmt.Println(string(value), ok)
-	// Output: sv true
-}

@@ -42,7 +42,8 @@ func (s SASL) Format(f fmt.State, verb rune) {
 // Properties are raw Kafka client settings, under librdkafka's names or the
 // Java client's. Each client takes those that apply to it. A property that
 // would break a guarantee, or that contradicts a typed setting, is refused by
-// name.
+// name. Packages admin and druid use the type for the settings of topics and of
+// Druid's consumer.
 //
 // Values that hold a password, a key or a token show as "[redacted]" in fmt,
 // slog and encoding/json.

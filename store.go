@@ -18,12 +18,13 @@ type Store interface {
 	// Put returns once data is durable. It must not keep the slice.
 	Put(ctx context.Context, name string, data []byte) error
 
-	// Get returns the data stored under name.
+	// Get returns the data stored under name, which the caller then owns.
 	Get(ctx context.Context, name string) ([]byte, error)
 }
 
 // DirStore is a [Store] with one file per payload in the named directory,
 // which producers and consumers must share. No name or link leads outside it.
+// Its calls cannot be cancelled.
 type DirStore string
 
 // Put writes the file whole or not at all, and syncs it to disk.

@@ -32,7 +32,8 @@ var (
 
 	// ErrFenced is the fatal error of a transactional producer whose id was
 	// taken by a newer one, or whose transaction outlived its timeout.
-	// Kafka reports the two alike.
+	// Kafka reports the two alike. A [Checkpointed] tells them apart, and returns
+	// millrace.ErrSuperseded for the first.
 	ErrFenced = errors.New("fenced by a newer producer with the same id, or by the transaction timeout")
 )
 

@@ -163,7 +163,7 @@ func (p *Producer) enqueue(ctx context.Context, m millrace.Message, t *ticket) e
 // offer tries once to put a message in librdkafka's queue.
 func (p *Producer) offer(m millrace.Message, t *ticket) error {
 	var record kafka.Message
-	if err := rdk.ToKafka(&record, &m); err != nil {
+	if err := p.client.ToKafka(&record, &m); err != nil {
 		return kafka.NewError(kafka.ErrInvalidArg, err.Error(), false)
 	}
 	p.handle.RLock()

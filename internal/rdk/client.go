@@ -31,8 +31,9 @@ type Client struct {
 	Producer *kafka.Producer
 	Admin    *kafka.AdminClient
 
-	drained chan struct{}
-	hurried atomic.Bool
+	drained   chan struct{}
+	hurried   atomic.Bool
+	lastTopic atomic.Pointer[string] // a name that has passed CheckTopic
 }
 
 // Client creates a Client without waiting for a connection. One goroutine

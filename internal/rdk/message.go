@@ -53,14 +53,20 @@ func FromKafka(k *kafka.Message) millrace.Message {
 var earliest, latest = time.Unix(0, math.MinInt64), time.Unix(0, math.MaxInt64)
 
 // ToKafka fills k from a message that is to be sent. It shares m's bytes.
-func ToKafka(k *kafka.Message, m *millrace.Message) error {
-	if err := CheckTopic(m.Topic); err != nil {
-		return err
+func (c *Client) ToKafka(k *kafka.Message, m *millrace.Message) error {
+	// The binding wants a pointer, and one into m would move m to the heap.
+	topic := c.lastTopic.Load()
+	if topic == nil || *topic != m.Topic {
+		if err := CheckTopic(m.Topic); err != nil {
+			return err
+		}
+		topic = new(m.Topic)
+		c.lastTopic.Store(topic)
 	}
 	if !m.Time.IsZero() && (m.Time.Before(earliest) || m.Time.After(latest)) {
 		return fmt.Errorf("Message.Time is in the year %d, outside 1678 to 2262; check its unit", m.Time.Year())
 	}
-	k.TopicPartition = kafka.TopicPartition{Topic: &m.Topic, Partition: kafka.PartitionAny}
+	k.TopicPartition = kafka.TopicPartition{Topic: topic, Partition: kafka.PartitionAny}
 	k.Key, k.Value, k.Timestamp = m.Key, m.Value, m.Time
 	if m.Pinned {
 		if m.Partition < 0 {

@@ -34,7 +34,7 @@ type Broker struct {
 }
 
 // New starts a broker with the given topics, of one partition each, and closes
-// it when the test ends.
+// it when the test ends. Leave out topics that the code under test declares.
 func New(t testing.TB, topics ...string) *Broker {
 	t.Helper()
 	b, err := Start(topics...)

@@ -47,6 +47,8 @@ func TestFaultsEndAndKeepTheRecords(t *testing.T) {
 	defer conn.Close()
 	_, err = conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
+	_, err = broker.Messages("t")
+	require.ErrorContains(t, err, "Outage")
 	end()
 
 	require.NoError(t, broker.Send(m))

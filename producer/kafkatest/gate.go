@@ -54,6 +54,12 @@ func (g *gate) shut() (reopen func()) {
 	})
 }
 
+func (g *gate) isShut() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.outages > 0
+}
+
 func (c *gatedConn) Close() error {
 	c.gate.mu.Lock()
 	delete(c.gate.open, c)
