@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/confluentinc/confluent-kafka-go/v2/kafka"
@@ -32,7 +34,14 @@ type commit struct {
 	err     error
 }
 
-func (m *member) startCommit(offsets map[*partition]int64, notes map[*partition]string) {
+// startCommit runs send, which commits the offsets, in the background.
+func (m *member) startCommit(offsets map[*partition]int64, send func() error) {
+	c := &commit{offsets: offsets}
+	c.done = inBackground(func() { c.err = send() })
+	m.flight, m.committedAt = c, time.Now()
+}
+
+func (m *member) sendCommit(offsets map[*partition]int64, notes map[*partition]string) error {
 	var request []kafka.TopicPartition
 	for p, offset := range offsets {
 		at := p.at(offset)
@@ -41,17 +50,16 @@ func (m *member) startCommit(offsets map[*partition]int64, notes map[*partition]
 		}
 		request = append(request, at)
 	}
-	c := &commit{offsets: offsets}
-	c.done = inBackground(func() {
-		results, err := m.client.CommitOffsets(request)
-		for _, result := range results {
-			if err == nil {
-				err = result.Error
-			}
+	if len(request) == 0 {
+		return nil
+	}
+	results, err := m.client.CommitOffsets(request)
+	for _, result := range results {
+		if err == nil {
+			err = result.Error
 		}
-		c.err = m.client.Explain(err)
-	})
-	m.flight, m.committedAt = c, time.Now()
+	}
+	return m.client.Explain(err)
 }
 
 // landed waits up to patience for the commit in flight, and returns whether none
@@ -115,7 +123,14 @@ func (m *member) commitInBackground() {
 		return
 	}
 	if offsets := m.moved(m.board.all()); len(offsets) > 0 {
-		m.startCommit(offsets, nil)
+		m.watchers.Add(1) // keeps the admin client open
+		m.startCommit(offsets, func() error {
+			for _, p := range m.recreated(slices.Collect(maps.Keys(offsets))) {
+				delete(offsets, p) // the next survey rewinds it
+			}
+			m.watchers.Done()
+			return m.sendCommit(offsets, nil)
+		})
 	}
 }
 
@@ -159,7 +174,7 @@ func (m *member) commitLast(parts []*partition, deadline time.Time) error {
 			if len(offsets) == 0 {
 				return repeats
 			}
-			m.startCommit(offsets, notes)
+			m.startCommit(offsets, func() error { return m.sendCommit(offsets, notes) })
 			sent = true
 			continue
 		}
@@ -171,19 +186,27 @@ func (m *member) commitLast(parts []*partition, deadline time.Time) error {
 	return nil
 }
 
-// voidRecreated puts a partition at offset 0 in place of each whose topic has just
-// been recreated. Commits go by name, so the old position would skip new records.
-func (m *member) voidRecreated(parts []*partition) {
+// recreated returns the partitions whose topic has just been recreated. Every commit
+// asks first: commits go by name, so the old position would skip new records.
+// It is safe for concurrent use.
+func (m *member) recreated(parts []*partition) (stale []*partition) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	topics := m.incarnations(ctx, parts)
-	for i, p := range parts {
-		if differ(p.topicID, topics[p.topic].id) {
-			m.reportReset(p, wasRecreated)
-			delete(m.topicIDs, p.place)
-			parts[i] = newPartition(p.place, 0)
-			parts[i].committed = -1
-		}
+	m.board.locked(func() {
+		stale = slices.DeleteFunc(slices.Clone(parts), func(p *partition) bool { return !differ(p.topicID, topics[p.topic].id) })
+	})
+	return stale
+}
+
+// voidRecreated puts a partition at offset 0 in place of each that is recreated.
+func (m *member) voidRecreated(parts []*partition) {
+	for _, p := range m.recreated(parts) {
+		m.reportReset(p, wasRecreated)
+		delete(m.topicIDs, p.place)
+		fresh := newPartition(p.place, 0)
+		fresh.committed = -1
+		parts[slices.Index(parts, p)] = fresh
 	}
 }
 

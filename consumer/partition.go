@@ -61,7 +61,7 @@ type partition struct {
 	place
 	unordered bool // records without a key may finish in any order
 
-	// The board's lock guards these. Only the polling goroutine writes next and gone.
+	// The board's lock guards these. Only the polling goroutine writes next, gone and topicID.
 	oldest, newest *record
 	held           load
 	next           int64 // past the newest record read, or -1 if not known
@@ -75,6 +75,7 @@ type partition struct {
 	halted         bool // even the drain starts nothing more
 	gone           bool
 	paused         bool
+	topicID        string
 
 	// Only the polling goroutine uses these.
 	expected  int64 // next, counting records on their way to the board
@@ -83,7 +84,6 @@ type partition struct {
 	heldThen  int   // records held, when it was paused
 	resumeAt  int64 // the count of finished records at which the pressure is off
 	rewound   bool  // and no record has come since, so librdkafka's position is stale
-	topicID   string
 	since     time.Time
 
 	// floor is for a transform's worker alone. The records below it turned out to

@@ -7,10 +7,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
 )
@@ -59,6 +61,42 @@ func TestOldPositionIsNotCommittedToARecreatedTopic(t *testing.T) {
 	}))
 	assert.Zero(t, b.commit().Offset)
 	assert.ErrorIs(t, errors.Join(errs.all()...), ErrOffsetReset)
+}
+
+// A crash after such a commit would skip the new topic's first records.
+func TestRunningMemberCommitsNoOldPositionToARecreatedTopic(t *testing.T) {
+	t.Parallel()
+	for name, run := range map[string]func(*Group, context.Context, Handler) error{
+		"run": (*Group).Run,
+		"transform": func(g *Group, ctx context.Context, handle Handler) error {
+			return g.Transform(ctx, nil, func(ctx context.Context, m millrace.Message) ([]millrace.Message, error) { return nil, handle(ctx, m) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, 1)
+			b.fill(0, 5, 0)
+			var offsets log[int64]
+			b.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
+				switch request := request.(type) {
+				case *kmsg.OffsetCommitRequest:
+					offsets.add(request.Topics[0].Partitions[0].Offset)
+				case *kmsg.TxnOffsetCommitRequest:
+					offsets.add(request.Topics[0].Partitions[0].Offset)
+				}
+				return nil, nil, false
+			})
+			recreate := sync.OnceValue(func() error { return errors.Join(b.DeleteTopic("t"), b.CreateTopic("t", 1, nil)) })
+			g := b.group()
+			r := launch(t, func(ctx context.Context) error {
+				return run(g, ctx, func(context.Context, millrace.Message) error { return recreate() })
+			})
+			await(t, "the reset", func() bool { return g.Stats().Resets > 0 })
+			b.fill(5, 6, 0)
+			await(t, "the new record's commit", func() bool { return b.commit().Offset == 1 })
+			require.NoError(t, r.stop())
+			assert.EqualValues(t, 1, slices.Max(offsets.all()))
+		})
+	}
 }
 
 func TestStandaloneOutlivesADeletedTopic(t *testing.T) {

@@ -176,8 +176,8 @@ func (m *member) follow(s survey) {
 		case differ(p.topicID, topic.id):
 			m.rewind(p)
 		default:
-			p.topicID, m.topicIDs[p.place] = topic.id, topic.id
-			m.board.locked(func() { p.end = max(p.end, s.ends[p.place]) })
+			m.topicIDs[p.place] = topic.id
+			m.board.locked(func() { p.topicID, p.end = topic.id, max(p.end, s.ends[p.place]) })
 		}
 	}
 	for _, name := range m.Topics {

@@ -119,6 +119,10 @@ func (t *transform) work(w *worker) {
 		for _, r := range records {
 			next[r.part] = max(r.Offset+1, r.part.floor)
 		}
+		if len(t.recreated(slices.Collect(maps.Keys(next)))) > 0 {
+			sleep(w.patience, surveyEvery) // for the rewind, which ends this job
+			return
+		}
 		// Any failure leaves doubt: librdkafka aborts after a commit that the broker
 		// says timed out, which may have gone through.
 		if err = t.commit(w, next, outputs); err != nil {
