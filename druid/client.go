@@ -64,13 +64,13 @@ type Client struct {
 	Logger *slog.Logger
 }
 
-// Format prints the address under every verb, without any login written into it.
+// Format prints just the address for every verb, and not one that may hold a login.
 func (c Client) Format(f fmt.State, _ rune) {
-	address := "no valid address"
+	address := "invalid URL"
 	if u, err := parseAddress("URL", cmp.Or(c.URL, c.Overlord, c.Broker)); err == nil {
 		address = u.String()
 	}
-	_, _ = fmt.Fprintf(f, "druid.Client(%s)", address)
+	_, _ = fmt.Fprint(f, address)
 }
 
 // MarshalText gives slog and encoding/json what Format prints.

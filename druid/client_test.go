@@ -143,6 +143,11 @@ func TestIDsStayInTheirPathSegment(t *testing.T) {
 	assert.Equal(t, "/druid/indexer/v1/supervisor/a%20b%3Fc%23d/resume", path.Load())
 }
 
+func TestClientPrintsAsItsAddress(t *testing.T) {
+	assert.Equal(t, "http://druid:8888", fmt.Sprintf("%+v", Client{URL: "http://druid:8888", Username: "ann", Password: "hunter2"}))
+	assert.Equal(t, "invalid URL", fmt.Sprint(Client{URL: "http://ann:hunter2@druid"}))
+}
+
 func TestNoSecretShows(t *testing.T) {
 	const secret = "hunter2"
 	w := newWorld(t, "a")
