@@ -81,7 +81,8 @@ type AutoIngest struct {
 	DrainTimeout time.Duration
 
 	// OnError receives the errors that Run survives, and each topic that comes to
-	// be failed, stalled or in need of a decision. Run's goroutine calls it.
+	// be failed, stalled or in need of a decision. It also hears of a task that
+	// failed to publish the rows of a deleted topic. Run's goroutine calls it.
 	OnError func(error) `json:"-"`
 
 	stats atomic.Pointer[Stats]
@@ -143,6 +144,9 @@ func (a *AutoIngest) Plan(ctx context.Context) (Plan, error) {
 // Repair restarts the supervisor of a topic in [StateNeedsDecision] from the
 // topic's beginning. No record is lost, but those that Druid had already read
 // from the new topic are stored twice. A topic in any other state is refused.
+//
+// If one of the last tasks failed to publish, Repair goes ahead and then returns
+// an error, as [Client.Reset] does.
 //
 // Repair works with or without Run, also from another process.
 func (a *AutoIngest) Repair(ctx context.Context, topic string) error {

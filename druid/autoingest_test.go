@@ -257,6 +257,27 @@ func TestOthersSupervisorsAreLeftAlone(t *testing.T) {
 	assert.Empty(t, w.taken())
 }
 
+// From Druid 34 on, a supervisor's id can differ from its datasource.
+func TestOthersDatasourceGetsNoSecondSupervisor(t *testing.T) {
+	w := newWorld(t, "a")
+	w.specs["theirs"] = object{"spec": object{"dataSchema": object{"dataSource": "a"}, "ioConfig": object{"topic": "a"}}}
+	plan, err := w.ingest().Plan(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, StateForeign, plan[0].State)
+	assert.Empty(t, plan[0].Action)
+}
+
+// A retry that stayed due would have Run ask Druid without a pause.
+func TestFailureGoesWithItsTopicAndSupervisor(t *testing.T) {
+	a := newWorld(t).ingest()
+	p, err := a.planner()
+	require.NoError(t, err)
+	l := newLoop(p, a)
+	l.failures["gone"] = failure{count: 1, retry: time.Now().Add(-time.Second)}
+	require.NoError(t, l.pass(t.Context(), t.Context()))
+	assert.Nil(t, l.nextRetry())
+}
+
 // Druid leaves a supervisor out of its answers while anyone updates it.
 func TestSupervisorInMidUpdateIsNotTakenAsAbsent(t *testing.T) {
 	w := newWorld(t, "a")

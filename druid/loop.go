@@ -166,11 +166,7 @@ func (l *loop) pass(ctx, drain context.Context) error {
 		return err
 	}
 	for _, s := range steps {
-		if _, ok := fixed[s.Topic]; ok {
-			continue
-		}
-		if s.run == nil {
-			delete(l.failures, s.Topic)
+		if _, ok := fixed[s.Topic]; ok || s.run == nil {
 			continue
 		}
 		l.busy[s.Topic] = s
@@ -179,8 +175,18 @@ func (l *loop) pass(ctx, drain context.Context) error {
 			if ctx.Err() == nil {
 				l.deliver(ctx, func() { l.finish(s, existing[s.Topic], err) })
 			}
+			// A stopping loop hears no result, and the next Run would not find this one.
+			if ctx.Err() != nil && errors.Is(err, errUnpublished) {
+				l.client.log().Warn(wrap(err, "auto-ingest: topic %q: %s", s.Topic, s.Action).Error())
+			}
 		})
 	}
+	// A failure that was due and has not been retried needs no retry any more.
+	maps.DeleteFunc(l.failures, func(name string, _ failure) bool {
+		_, waits := fixed[name]
+		_, retried := l.busy[name]
+		return !waits && !retried
+	})
 	l.steps, l.stats.LastProgress = steps, time.Now()
 	l.show()
 	return nil
@@ -189,7 +195,10 @@ func (l *loop) pass(ctx, drain context.Context) error {
 func (l *loop) finish(s step, topic millrace.TopicInfo, err error) {
 	delete(l.busy, s.Topic)
 	l.stale = true
-	if err == nil {
+	if err != nil && !errors.Is(err, errOvertaken) {
+		l.report(fmt.Errorf("topic %q: %s: %w", s.Topic, s.Action, err))
+	}
+	if err == nil || errors.Is(err, errUnpublished) {
 		delete(l.failures, s.Topic)
 		delete(l.health, s.Datasource)
 		l.written[s.Datasource] = time.Now()
@@ -201,7 +210,6 @@ func (l *loop) finish(s step, topic millrace.TopicInfo, err error) {
 	f.retry = time.Now().Add(l.backoff.Delay(f.count))
 	if !errors.Is(err, errOvertaken) {
 		f.step = f.step.fails(fmt.Errorf("%s: %w", s.Action, err))
-		l.report(fmt.Errorf("topic %q: %s: %w", s.Topic, s.Action, err))
 	}
 	l.failures[s.Topic] = f
 }

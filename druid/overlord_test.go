@@ -173,7 +173,7 @@ func (w *world) overlord() http.HandlerFunc {
 			delete(w.specs, id)
 			w.history[id] = slices.Insert(w.history[id], 0, version{Spec: object{"type": "NoopSupervisorSpec"}})
 		case "reset":
-			w.lags = nil
+			w.lags, w.tasks = nil, nil
 		}
 		return http.StatusOK, object{"id": id}
 	})

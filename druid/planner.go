@@ -81,7 +81,7 @@ type supervisor struct {
 // pass is one comparison of the topics with the supervisors.
 type pass struct {
 	*planner
-	specs  map[string]object     // every supervisor, by id
+	specs  map[string]object     // every supervisor, by its datasource
 	ours   map[string]supervisor // by topic
 	claims map[string]string     // the topic that each of our datasources is for
 	due    map[string]int        // the slots that each datasource's supervisor is due
@@ -138,8 +138,9 @@ func (p *planner) plan(ctx context.Context, topics []millrace.TopicInfo, fixed m
 		existing[t.Name] = t
 		names = append(names, t.Name)
 	}
-	s := &pass{planner: p, specs: specs, ours: map[string]supervisor{}, claims: map[string]string{}, due: map[string]int{}}
+	s := &pass{planner: p, specs: map[string]object{}, ours: map[string]supervisor{}, claims: map[string]string{}, due: map[string]int{}}
 	for id, spec := range specs {
+		s.specs[cmp.Or(datasourceOf(spec), id)] = spec
 		m, _ := markOf(spec)
 		topic, ours := topicOf(spec), p.owns(id, m)
 		if ours {

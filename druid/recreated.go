@@ -1,6 +1,7 @@
 package druid
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,7 +35,8 @@ func (s *pass) deleted(next step, sup supervisor) step {
 	return next.does("check", func(ctx, drain context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
-		if err := s.client.awaitTasks(ctx, sup.id); err != nil {
+		ended, err := s.client.awaitTasks(ctx, sup.id)
+		if err != nil {
 			return err
 		}
 		// Only a listing made after the last task ended proves that none read a successor.
@@ -45,7 +47,7 @@ func (s *pass) deleted(next step, sup supervisor) step {
 		if slices.ContainsFunc(topics, func(t millrace.TopicInfo) bool { return t.Name == next.Topic }) {
 			return errOvertaken
 		}
-		return s.holds(sup, holdDeleted)(ctx, drain)
+		return cmp.Or(s.holds(sup, holdDeleted)(ctx, drain), unpublished(ended, sup.spec))
 	})
 }
 
@@ -123,8 +125,13 @@ func (p *planner) releases(sup supervisor, topic millrace.TopicInfo) action {
 // resets starts a held supervisor at the beginning of the new topic.
 func (p *planner) resets(sup supervisor, topic millrace.TopicInfo) action {
 	return func(ctx, drain context.Context) error {
+		if err := resettable(sup.spec); err != nil {
+			return err
+		}
 		// A reset loses a reading task's rows, and a publishing task undoes it.
-		err := p.client.awaitTasks(ctx, sup.id)
+		wait, cancel := context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+		ended, err := p.client.awaitTasks(wait, sup.id)
 		if err == nil {
 			err = p.unchanged(ctx, sup)
 		}
@@ -134,7 +141,7 @@ func (p *planner) resets(sup supervisor, topic millrace.TopicInfo) action {
 		if err != nil {
 			return err
 		}
-		return p.releases(sup, topic)(drain, drain)
+		return cmp.Or(p.releases(sup, topic)(drain, drain), unpublished(ended, sup.spec))
 	}
 }
 
@@ -143,7 +150,7 @@ func (p *planner) checks(sup supervisor, topic millrace.TopicInfo) action {
 	return func(ctx, drain context.Context) error {
 		wait, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
-		if err := p.client.awaitTasks(wait, sup.id); err != nil {
+		if _, err := p.client.awaitTasks(wait, sup.id); err != nil {
 			return err
 		}
 		// The log's end must have been sampled after the tasks ended, by Druid's clock.

@@ -167,7 +167,8 @@ func (c Client) suspend(ctx context.Context, id string) error {
 }
 
 // Resume lets a suspended supervisor go on from its stored offsets. Resuming
-// twice is no error. Suspend and Resume together restart a supervisor.
+// twice is no error. Suspend and Resume together restart a supervisor; Druid may
+// then kill a task that was about to publish, whose records the next one reads again.
 func (c Client) Resume(ctx context.Context, id string) error {
 	return wrap(c.command(ctx, id, "resume"), "resume %q", id)
 }
@@ -177,42 +178,62 @@ func (c Client) Resume(ctx context.Context, id string) error {
 //
 // It first suspends the supervisor and waits for its tasks to publish, which
 // Druid's own reset does not. If it is cancelled, the supervisor may stay suspended.
+//
+// If one of the last tasks failed instead, its unpublished rows come back only
+// if Kafka still has them. Reset then goes ahead, and returns an error that says
+// "done" and names the task. It refuses a supervisor without useEarliestOffset,
+// which would skip to the topic's end.
 func (c Client) Reset(ctx context.Context, id string) error {
-	before, err := c.stop(ctx, id)
+	before, err := c.spec(ctx, id)
+	if err = cmp.Or(err, resettable(before)); err != nil {
+		return wrap(err, "reset %q", id)
+	}
+	ended, err := c.stop(ctx, id, before)
 	if err == nil {
 		err = c.command(ctx, id, "reset")
 	}
 	if err == nil && !suspended(before) {
 		err = c.command(ctx, id, "resume")
 	}
-	return wrap(err, "reset %q", id)
+	return wrap(cmp.Or(err, unpublished(ended, before)), "reset %q", id)
 }
 
-// Terminate removes the supervisor, once its tasks have published and ended.
-// The data and the stored offsets stay. Terminating twice is no error. If it
-// is cancelled, the supervisor may stay suspended.
+func resettable(spec object) error {
+	if !at[bool](spec, "spec", "ioConfig", "useEarliestOffset") {
+		return errors.New("the supervisor would skip to the end of its topic: set spec.ioConfig.useEarliestOffset to true first")
+	}
+	return nil
+}
+
+// Terminate removes the supervisor, once its tasks have ended. The data and the
+// stored offsets stay, so what a failed task had not published is read by the
+// next supervisor of that name; a warning names the task. Terminating twice is
+// no error. If it is cancelled, the supervisor may stay suspended.
 func (c Client) Terminate(ctx context.Context, id string) error {
-	// Druid's own terminate leaves a task running that has only just started.
-	_, err := c.stop(ctx, id)
+	spec, err := c.spec(ctx, id)
+	var ended []task
+	if err == nil {
+		// Druid's own terminate leaves a task running that has only just started.
+		ended, err = c.stop(ctx, id, spec)
+	}
 	if err == nil {
 		err = c.command(ctx, id, "terminate")
 	}
 	if answered(err, http.StatusNotFound, id) {
 		return nil
 	}
+	if dropped := unpublished(ended, spec); err == nil && dropped != nil {
+		c.log().WarnContext(ctx, wrap(dropped, "terminate %q", id).Error())
+	}
 	return wrap(err, "terminate %q", id)
 }
 
-// stop suspends a supervisor, waits for its tasks to end, and returns its spec from before.
-func (c Client) stop(ctx context.Context, id string) (object, error) {
-	spec, err := c.spec(ctx, id)
-	if err == nil {
-		err = c.suspend(ctx, id)
+// stop suspends a supervisor, and returns its tasks once they have ended.
+func (c Client) stop(ctx context.Context, id string, spec object) ([]task, error) {
+	if err := c.suspend(ctx, id); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = c.awaitTasks(ctx, datasourceOf(spec))
-	}
-	return spec, err
+	return c.awaitTasks(ctx, datasourceOf(spec))
 }
 
 func (c Client) command(ctx context.Context, id, verb string) error {

@@ -37,24 +37,54 @@ func (c Client) tasks(ctx context.Context, datasource string) (tasks []task, err
 	return tasks, err
 }
 
-// awaitTasks returns once no task streams into the datasource.
-func (c Client) awaitTasks(ctx context.Context, datasource string) error {
+// awaitTasks returns the latest tasks once none streams into the datasource.
+func (c Client) awaitTasks(ctx context.Context, datasource string) (ended []task, err error) {
 	var waitingFor string
-	err := poll(ctx, func() (bool, error) {
-		tasks, err := c.tasks(ctx, datasource)
-		i := slices.IndexFunc(tasks, task.live)
+	err = poll(ctx, func() (done bool, err error) {
+		ended, err = c.tasks(ctx, datasource)
+		i := slices.IndexFunc(ended, task.live)
 		if i >= 0 {
-			waitingFor = tasks[i].ID
-		} else if len(tasks) > 0 && tasks[0].StatusCode == "FAILED" {
-			c.log().WarnContext(ctx, "druid: the last task failed, so rows that it had not published are only in Kafka, if there",
-				"task", tasks[0].ID, "error", oneLine(tasks[0].ErrorMsg))
+			waitingFor = ended[i].ID
 		}
 		return i < 0, err
 	})
 	if waitingFor != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
-		return fmt.Errorf("task %s has not ended, and may hold unpublished rows; if its topic is gone, creating it again lets it publish: %w", waitingFor, err)
+		return nil, fmt.Errorf("task %s has not ended, and may hold unpublished rows; if its topic is gone, creating it again lets it publish: %w", waitingFor, err)
 	}
-	return err
+	return ended, err
+}
+
+// errUnpublished marks the error of a change that was made all the same, since
+// refusing it would bring no row back.
+var errUnpublished = errors.New("rows that it had read but not published are lost, unless Kafka still has them")
+
+// unpublished names a task, among the ended ones of spec's supervisor, that
+// failed and whose work no other task has done. An ended task need not have
+// published: Druid kills one that is slow to answer, or whose supervisor
+// restarts twice in quick succession.
+func unpublished(ended []task, spec object) error {
+	// Tasks that start from the same offsets differ only in the last part of their id.
+	sequence := func(t task) string { return t.ID[:strings.LastIndexByte(t.ID, '_')+1] }
+	published, later := map[string]bool{}, 0
+	// Without replicas, an earlier task with the same start is from before a reset.
+	if slotsOf(spec, 1) > 1 {
+		for _, t := range ended {
+			published[sequence(t)] = published[sequence(t)] || t.StatusCode == "SUCCESS"
+		}
+	}
+	for _, t := range ended {
+		switch {
+		case later == slotsOf(spec, 0): // a whole later set of tasks has published
+			return nil
+		case t.StatusCode == "SUCCESS":
+			published[sequence(t)] = true
+			later++
+		case t.ErrorMsg == "Killing task for graceful shutdown": // it had no worker yet
+		case !published[sequence(t)]:
+			return fmt.Errorf("done, but task %s failed (%s): %w", t.ID, oneLine(t.ErrorMsg), errUnpublished)
+		}
+	}
+	return nil
 }
 
 // awaitAdoption gives a running supervisor time to notice its newest tasks,

@@ -199,6 +199,7 @@ func checkPatched(plain, patched object) error {
 		{"spec", "dataSchema", "dataSource"},
 		{"spec", "ioConfig", "topic"},
 		{"spec", "ioConfig", "topicPattern"},
+		{"spec", "ioConfig", "useEarliestOffset"},
 		{"spec", "ioConfig", "consumerProperties", "bootstrap.servers"},
 		{"spec", "ioConfig", "consumerProperties", "allow.auto.create.topics"},
 		{"spec", "tuningConfig", "type"},

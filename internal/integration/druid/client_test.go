@@ -62,7 +62,6 @@ func TestSupervisorLifecycle(t *testing.T) {
 	e.send(e.name, records("b")...)
 	e.awaitIDs(e.name, "a", "b")
 	require.NoError(t, client.Reset(ctx, e.name))
-	require.Empty(t, e.api("GET", overlord+"/tasks?datasource="+e.name, "").Get(`#(statusCode=="FAILED").errorMsg`).String())
 	e.awaitIDs(e.name, "a", "b", "a", "b")
 
 	require.NoError(t, client.Terminate(ctx, e.name))
