@@ -61,6 +61,42 @@ func TestFailuresAreRetriedThenSetAside(t *testing.T) {
 	assert.EqualValues(t, 5, b.commit().Offset)
 }
 
+func TestAnUnavailableDependencyMakesNoDeadLetter(t *testing.T) {
+	b := newBench(t, 1)
+	b.fill(0, 1, 0)
+	g := b.group()
+	g.Retries, g.DeadLetterTopic = 1, "dead"
+	var got seen
+	r := start(t, g, func(_ context.Context, m millrace.Message) error {
+		if got.add(number(m)); len(got.all()) < 5 {
+			return errors.Join(errPoison, millrace.ErrUnavailable)
+		}
+		return nil
+	})
+	got.await(t, 5)
+	require.NoError(t, r.stop())
+	assert.Empty(t, b.numbers("dead"))
+	assert.EqualValues(t, 1, b.commit().Offset)
+}
+
+func TestRedriveSendsOnlyWhatIsChosen(t *testing.T) {
+	b := newBench(t, 1)
+	b.fill(0, 3, 0)
+	g := b.group()
+	g.DeadLetterTopic = "dead"
+	r := start(t, g, func(context.Context, millrace.Message) error { return Permanent(errPoison) })
+	await(t, "three dead letters", func() bool { return g.Stats().DeadLetters == 3 })
+	require.NoError(t, r.stop())
+
+	sent, err := g.Redrive(t.Context(), func(m millrace.Message, cause string) bool {
+		assert.Equal(t, errPoison.Error(), cause)
+		return number(m) == 1
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 1, sent)
+	assert.Equal(t, []int{0, 1, 2, 1}, b.numbers(g.Topics[0]))
+}
+
 func TestRecordThatCannotBeSetAsideStopsTheRun(t *testing.T) {
 	t.Parallel()
 	for topic, want := range map[string]string{"": "no Group.DeadLetterTopic", "dead": "could not be written"} {
@@ -149,7 +185,7 @@ func TestAnyRecordBecomesADeadLetterAndComesBack(t *testing.T) {
 		group *Group
 		want  int
 	}{{&other, 0}, {g, 4}, {g, 0}} {
-		sent, err := step.group.Redrive(t.Context())
+		sent, err := step.group.Redrive(t.Context(), nil)
 		require.NoError(t, err)
 		require.Equal(t, step.want, sent)
 	}
@@ -164,7 +200,7 @@ func TestRedriveEndsWhileItsRecordsFailAgain(t *testing.T) {
 	start(t, g, rejectAll)
 	await(t, "the dead letters", func() bool { return g.Stats().DeadLetters == 20 })
 	for round := int64(2); round <= 3; round++ {
-		sent, err := g.Redrive(t.Context())
+		sent, err := g.Redrive(t.Context(), nil)
 		require.NoError(t, err)
 		assert.Equal(t, 20, sent)
 		await(t, "more dead letters", func() bool { return g.Stats().DeadLetters == 20*round })
@@ -192,7 +228,7 @@ func TestRedriveOutlastsALostAssignment(t *testing.T) {
 	})
 	g := b.group()
 	g.DeadLetterTopic = "dead"
-	sent, err := g.Redrive(t.Context())
+	sent, err := g.Redrive(t.Context(), nil)
 	require.NoError(t, err)
 	assert.Equal(t, 1, sent)
 	assert.Contains(t, b.numbers("t"), 7)
@@ -224,7 +260,7 @@ func TestDeadLetterFormat(t *testing.T) {
 	b.send(append(letters, millrace.Message{Topic: "dead", Headers: []millrace.Header{{Key: deadHeader, Value: []byte("2")}}})...)
 	g := b.group()
 	g.DeadLetterTopic = "dead"
-	sent, err := g.Redrive(t.Context())
+	sent, err := g.Redrive(t.Context(), nil)
 	assert.Equal(t, 2, sent)
 	assert.ErrorContains(t, err, `offset 3: the dead letter has format version "2" and this release reads 1; upgrade millrace`)
 	assert.Equal(t, []millrace.Message{original, original}, content(b.read("t")))
@@ -280,7 +316,7 @@ func TestClaimChecks(t *testing.T) {
 		assert.Equal(t, claims[i+1].Value, letter.Value, "the dead letter keeps the reference")
 	}
 	g.Store = nil
-	_, err := g.Redrive(t.Context())
+	_, err := g.Redrive(t.Context(), nil)
 	require.NoError(t, err)
 	assert.Equal(t, content(claims[1:]), content(b.read("t")[4:]))
 }

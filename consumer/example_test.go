@@ -105,7 +105,7 @@ func ExampleGroup_Redrive() {
 	}
 
 	// Later, once the index exists:
-	fmt.Println(group.Redrive(context.Background()))
+	fmt.Println(group.Redrive(context.Background(), nil))
 	// Output:
 	// consumer: topic "edits" partition 0 offset 0 went to dead-letter topic "edits.dead": no such index
 	// 1 <nil>

@@ -21,6 +21,7 @@ type Handler func(ctx context.Context, m millrace.Message) error
 
 // Group is one member of a consumer group. Cluster, ID, and Topics or Include
 // are required, and the zero value of every other field is the safe choice.
+// It has one run at a time, and must not be changed or copied during one.
 type Group struct {
 	Cluster millrace.Cluster
 
@@ -37,7 +38,8 @@ type Group struct {
 
 	// Include adds every topic whose name it matches and Exclude does not, now or
 	// within seconds of its creation. Both match anywhere in the name unless
-	// anchored. DeadLetterTopic and names that begin with "_" are never added.
+	// anchored. DeadLetterTopic is never added, and a name that begins with "_"
+	// only by an Include that begins with "^_".
 	Include, Exclude *regexp.Regexp
 
 	// StartAtEnd or StartAt makes a new group skip the records written before it
@@ -68,7 +70,9 @@ type Group struct {
 	BatchWait time.Duration
 
 	// Retries is how often a failed record is tried again. The default is 5,
-	// and a negative number never retries.
+	// which takes about 3 s, and a negative number never retries. An error that
+	// wraps millrace.ErrUnavailable is retried without limit: return one while
+	// something that the handler needs is down.
 	Retries int
 
 	// Backoff spaces out retries. The default is 100 ms to 10 s.
@@ -146,7 +150,7 @@ func (g *Group) Run(ctx context.Context, handle Handler) error {
 
 // RunBatches is [Group.Run] for a handler that takes up to BatchSize records at
 // once, from any partitions, in the order they were read. No key is in two
-// running batches. The handler must not keep the slice.
+// running batches. The handler may keep the records' bytes, but not the slice.
 //
 // A batch that is out of retries is halved until the records at fault stand
 // alone, and only those become dead letters. So the handler sees a failed

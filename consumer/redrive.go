@@ -17,11 +17,15 @@ import (
 // and returns how many it sent. Each has its original key, value and headers and
 // is dated now. Every group that reads the topic will see it again.
 //
+// If choose is not nil, it gets each record as it would be sent and the text of
+// its error, one at a time. A record that it declines stays in the dead-letter
+// topic, and no later call offers it again.
+//
 // It takes the dead letters that are there when it is called, and leaves other
 // groups' alone. It keeps its place as the group ID + ".redrive", so the next
 // call goes on from there; after a crash or an error it may send some twice.
 // It may run while the group does. If ctx ends first, it returns that error.
-func (g *Group) Redrive(ctx context.Context) (sent int, err error) {
+func (g *Group) Redrive(ctx context.Context, choose func(m millrace.Message, cause string) bool) (sent int, err error) {
 	of := g.settings()
 	if of.ID == "" || of.DeadLetterTopic == "" {
 		return 0, errors.New("consumer: Redrive needs a Group.ID and a Group.DeadLetterTopic")
@@ -30,7 +34,7 @@ func (g *Group) Redrive(ctx context.Context) (sent int, err error) {
 		Cluster: rdk.Without(of.Cluster, "group.id", "group.instance.id", "group.protocol"), ID: of.ID + ".redrive", Topics: []string{of.DeadLetterTopic},
 		BatchWait: -1, Retries: -1, DrainTimeout: of.DrainTimeout, OnError: of.OnError,
 	}
-	r := &redrive{reader: reader, group: of.ID}
+	r := &redrive{reader: reader, group: of.ID, choose: choose}
 	err = reader.run(ctx, mode{
 		batches: true, verbatim: true, finite: true, work: r.work,
 		prepare: func(m *member) (err error) {
@@ -52,6 +56,7 @@ func (g *Group) Redrive(ctx context.Context) (sent int, err error) {
 type redrive struct {
 	reader Group
 	group  string
+	choose func(millrace.Message, string) bool
 	out    *producer.Producer
 	sent   atomic.Int64
 }
@@ -76,6 +81,9 @@ func (r *redrive) send(ctx context.Context, one []millrace.Message) error {
 		if err := r.gather(ctx, letter, string(first), &original); err != nil {
 			return fmt.Errorf("putting the dead letter's pieces together: %w", err)
 		}
+	}
+	if cause, _ := own.Header(errorHeader); r.choose != nil && !r.choose(original, string(cause)) {
+		return nil
 	}
 	if err := r.out.Send(ctx, original); err != nil {
 		return err

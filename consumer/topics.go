@@ -137,7 +137,7 @@ func (m *member) survey(ctx context.Context, before map[string]topicState) (surv
 
 func (m *member) wants(name string) bool {
 	return m.Include.MatchString(name) && (m.Exclude == nil || !m.Exclude.MatchString(name)) &&
-		name != m.DeadLetterTopic && !strings.HasPrefix(name, "_")
+		name != m.DeadLetterTopic && (!strings.HasPrefix(name, "_") || strings.HasPrefix(m.Include.String(), "^_"))
 }
 
 // watch surveys the topics until the run stops. It also finds where the logs end,

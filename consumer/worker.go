@@ -79,6 +79,8 @@ func (w *worker) try(records []*record, retry bool, handle batchHandler) error {
 			// The stop itself may be the cause, which must not make a dead letter.
 			w.member.report(fmt.Errorf("%s failed during a drain, and will be read again: %w", describe(records), err))
 			return errLeft
+		case errors.Is(err, millrace.ErrUnavailable) && !w.member.verbatim:
+			// The fault is not the record's, however long it lasts.
 		case !retry || failures > g.Retries:
 			return err
 		}

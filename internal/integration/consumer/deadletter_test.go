@@ -67,7 +67,7 @@ func TestOnlyPoisonRecordsBecomeDeadLetters(t *testing.T) {
 			requireEachOnce(t, 3000, append(got.all(), poison...))
 
 			for _, want := range []int{len(poison), 0} {
-				sent, err := g.Redrive(bounded(t))
+				sent, err := g.Redrive(bounded(t), nil)
 				require.NoError(t, err)
 				assert.Equal(t, want, sent)
 			}
@@ -102,7 +102,7 @@ func TestAwkwardRecordsBecomeDeadLettersAndComeBack(t *testing.T) {
 	})
 	await(t, "the last commit", func() bool { return s.committed() == len(originals) })
 	require.NoError(t, stop())
-	sent, err := g.Redrive(bounded(t))
+	sent, err := g.Redrive(bounded(t), nil)
 	require.NoError(t, err)
 	require.Equal(t, len(originals), sent)
 	back := s.read(topic)[len(originals):]
@@ -212,7 +212,7 @@ func TestPermissions(t *testing.T) {
 	grant(kafka.ACLOperationRead, kafka.ResourceTopic, dead)
 	grant(kafka.ACLOperationRead, kafka.ResourceGroup, s.name+".redrive")
 	grant(kafka.ACLOperationWrite, kafka.ResourceTopic, s.name)
-	sent, err := g.Redrive(bounded(t))
+	sent, err := g.Redrive(bounded(t), nil)
 	require.NoError(t, err)
 	assert.Equal(t, 1, sent)
 }
