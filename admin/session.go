@@ -99,10 +99,12 @@ func (s *session) list(ctx context.Context) (listing *kafka.Metadata, err error)
 // identify returns the cluster's id and its number of live brokers.
 func (s *session) identify(ctx context.Context) (id string, brokers int, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		result, err := s.Admin.DescribeCluster(ctx)
-		if brokers = len(result.Nodes); result.ClusterID != nil {
-			id = *result.ClusterID
+		live, err := s.Brokers(ctx)
+		if err != nil {
+			return err
 		}
+		brokers = len(live)
+		id, err = s.Admin.ClusterID(ctx) // came with that answer
 		return s.Explain(err)
 	})
 	return id, brokers, err
