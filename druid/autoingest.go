@@ -54,8 +54,8 @@ type AutoIngest struct {
 	Include, Exclude *regexp.Regexp
 
 	// Spec gives a topic's Spec, whose Topic and Brokers may be left empty. It is
-	// called often, and must give equal Specs for equal topics. The default is
-	// the zero Spec.
+	// called often, by the goroutines that call Run, Plan and Repair, and must give
+	// equal Specs for equal topics. The default is the zero Spec.
 	Spec func(millrace.TopicInfo) Spec `json:"-"`
 
 	// Owner goes into the marks. The default is the list of Brokers, which keeps
@@ -93,8 +93,8 @@ type Stats struct {
 	// Topics has every chosen topic, and every deleted one whose supervisor remains, by name.
 	Topics []TopicStatus
 
-	Written int64 // changes made to supervisors
-	Failed  int64 // errors survived
+	Changes int64 // made to supervisors
+	Errors  int64 // survived, and told to OnError
 	Lag     int64 // the sum of the topics' known lags
 
 	// LastProgress is when the topics were last compared with Druid.
@@ -148,7 +148,8 @@ func (a *AutoIngest) Plan(ctx context.Context) (Plan, error) {
 // If one of the last tasks failed to publish, Repair goes ahead and then returns
 // an error, as [Client.Reset] does.
 //
-// Repair works with or without Run, also from another process.
+// Repair works with or without Run, also from another process. If it is
+// cancelled or crashes, the supervisor may stay suspended: call it again.
 func (a *AutoIngest) Repair(ctx context.Context, topic string) error {
 	_, steps, err := a.survey(ctx)
 	if err != nil {

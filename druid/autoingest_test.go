@@ -61,9 +61,9 @@ func TestOneFailureHoldsUpNoOtherTopic(t *testing.T) {
 	w.await(a, want)
 	stop()
 	assert.ElementsMatch(t, []string{"post good", "post twin", "post refused"}, w.taken())
-	assert.EqualValues(t, 3, a.Stats().Written)
+	assert.EqualValues(t, 3, a.Stats().Changes)
 	assert.GreaterOrEqual(t, reported.Load(), int64(4))
-	assert.Equal(t, reported.Load(), a.Stats().Failed)
+	assert.Equal(t, reported.Load(), a.Stats().Errors)
 }
 
 func TestOutageMissesNothing(t *testing.T) {
@@ -73,7 +73,7 @@ func TestOutageMissesNothing(t *testing.T) {
 	w.await(a, states{})
 	w.with(func() { w.refuse = func(*http.Request) bool { return true } })
 	w.setTopic("a", "first")
-	require.Eventually(t, func() bool { return a.Stats().Failed > 1 }, 20*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return a.Stats().Errors > 1 }, 20*time.Second, time.Millisecond)
 	w.with(func() { w.refuse = nil })
 	w.await(a, states{"a": StateRunning})
 }
@@ -374,7 +374,7 @@ func TestFailedListingIsSurvived(t *testing.T) {
 	done := make(chan error)
 	go func() { done <- a.Run(ctx) }()
 	w.await(a, states{"a": StateRunning})
-	assert.EqualValues(t, 1, a.Stats().Failed)
+	assert.EqualValues(t, 1, a.Stats().Errors)
 	cancel()
 	require.NoError(t, <-done)
 }

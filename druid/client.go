@@ -40,9 +40,9 @@ type Client struct {
 	// needs druid.router.managementProxy.enabled=true for all but queries.
 	URL string
 
-	// Overlord and Broker, when set, take URL's place for supervisors and for
+	// OverlordURL and BrokerURL, when set, take URL's place for supervisors and for
 	// queries respectively.
-	Overlord, Broker string
+	OverlordURL, BrokerURL string
 
 	// Username and Password are sent as HTTP basic authentication.
 	Username string
@@ -67,7 +67,7 @@ type Client struct {
 // Format prints just the address for every verb, and not one that may hold a login.
 func (c Client) Format(f fmt.State, _ rune) {
 	address := "invalid URL"
-	if u, err := parseAddress("URL", cmp.Or(c.URL, c.Overlord, c.Broker)); err == nil {
+	if u, err := parseAddress("URL", cmp.Or(c.URL, c.OverlordURL, c.BrokerURL)); err == nil {
 		address = u.String()
 	}
 	_, _ = fmt.Fprint(f, address)
@@ -99,9 +99,9 @@ type request struct {
 
 // send returns a successful response, whose body the caller closes.
 func (c Client) send(ctx context.Context, r request) (*http.Response, error) {
-	field, address := "Overlord", c.Overlord
+	field, address := "OverlordURL", c.OverlordURL
 	if strings.HasPrefix(r.path, sqlPath) {
-		field, address = "Broker", c.Broker
+		field, address = "BrokerURL", c.BrokerURL
 	}
 	if address == "" {
 		field, address = "URL", c.URL
@@ -179,7 +179,7 @@ func (c Client) trusts(host string) bool {
 		return true // there is no login to give away
 	}
 	hosts := slices.Clone(c.TrustedHosts)
-	for _, address := range []string{c.URL, c.Overlord, c.Broker} {
+	for _, address := range []string{c.URL, c.OverlordURL, c.BrokerURL} {
 		if u, err := url.Parse(address); err == nil && u.Host != "" {
 			hosts = append(hosts, u.Hostname())
 		}

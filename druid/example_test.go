@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"time"
 
@@ -71,7 +73,20 @@ func ExampleWikimedia() {
 }
 
 func ExampleQuery() {
-	client := druid.Client{URL: "http://localhost:8888"}
+	// This stands in for Druid, and can in your tests too. A reply has the column
+	// names, their native and their SQL types, the rows, and an empty line.
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `["wiki","n"]
+["STRING","LONG"]
+["VARCHAR","BIGINT"]
+["enwiki",120]
+["svwiki",7]
+
+`)
+	}))
+	defer server.Close()
+
+	client := druid.Client{URL: server.URL}
 	type count struct {
 		Wiki  string `json:"wiki"`
 		Edits int64  `json:"n"`
@@ -83,6 +98,9 @@ func ExampleQuery() {
 		}
 		fmt.Println(row.Wiki, row.Edits)
 	}
+	// Output:
+	// enwiki 120
+	// svwiki 7
 }
 
 func ExampleQuote() {
@@ -103,4 +121,16 @@ func ExampleAutoIngest() {
 	if err := ingest.Run(context.Background()); err != nil {
 		log.Fatal(err)
 	}
+}
+
+func ExampleClient_Status() {
+	client := druid.Client{URL: "http://localhost:8888"}
+	status, err := client.Status(context.Background(), "edits")
+	if err != nil {
+		log.Fatal(err)
+	}
+	if status.Problem != "" { // Druid calls a stalled supervisor RUNNING too
+		log.Fatal(status.Problem)
+	}
+	fmt.Println("lag:", status.Lag)
 }

@@ -202,7 +202,7 @@ func (l *loop) finish(s step, topic millrace.TopicInfo, err error) {
 		delete(l.failures, s.Topic)
 		delete(l.health, s.Datasource)
 		l.written[s.Datasource] = time.Now()
-		l.stats.Written++
+		l.stats.Changes++
 		l.client.log().Info("druid: "+s.Action+" done", "topic", s.Topic, "datasource", s.Datasource, "reason", s.Reason)
 		return
 	}
@@ -293,7 +293,7 @@ func (l *loop) publishStats() {
 
 func (l *loop) report(err error) {
 	err = wrap(err, "auto-ingest")
-	l.stats.Failed++
+	l.stats.Errors++
 	l.publishStats()
 	l.client.log().Warn(err.Error())
 	if l.onError != nil {

@@ -78,7 +78,7 @@ func TestRowsLostWithTheirTopicAreReported(t *testing.T) {
 		if assert.Len(t, reported, 1) {
 			assert.ErrorContains(t, reported[0], "task x_1 failed")
 		}
-		assert.EqualValues(t, 2, a.Stats().Written)
+		assert.EqualValues(t, 2, a.Stats().Changes)
 	}
 }
 

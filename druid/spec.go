@@ -56,9 +56,9 @@ type Spec struct {
 	Columns     []Column
 	OnlyColumns bool
 
-	// Exclude lists fields that are not stored. One of Columns that is listed
+	// Omit lists fields that are not stored. One of Columns that is listed
 	// here can still feed a metric, an expression or the filter.
-	Exclude []string
+	Omit []string
 
 	// Filter is a Druid expression, such as "type == 'edit'". Records for which
 	// it is false are thrown away.
@@ -243,7 +243,7 @@ func (s Spec) dataSchema() object {
 	if s.Filter != "" {
 		transform["filter"] = object{"type": "expression", "expression": s.Filter}
 	}
-	exclusions := append([]string{}, s.Exclude...)
+	exclusions := append([]string{}, s.Omit...)
 	if s.Rollup {
 		for _, name := range []string{recordTime, "kafka.partition", "kafka.offset", s.KeyColumn} {
 			if name != "" && !s.declares(name) {
@@ -273,7 +273,7 @@ func (s Spec) dataSchema() object {
 
 // stores reports whether c becomes a dimension, rather than only feeding one.
 func (s Spec) stores(c Column) bool {
-	return c.Name != "__time" && c.Name != s.TimeColumn && !slices.Contains(s.Exclude, c.Name)
+	return c.Name != "__time" && c.Name != s.TimeColumn && !slices.Contains(s.Omit, c.Name)
 }
 
 func (s Spec) declares(name string) bool {

@@ -21,7 +21,7 @@ func TestSupervisorLifecycle(t *testing.T) {
 	e := parallel(t, 1)
 	ctx, spec := t.Context(), e.spec(e.name)
 	servers := servertest.Druid(t)
-	client := druid.Client{Overlord: servers.OverlordURL, Broker: servers.BrokerURL}
+	client := druid.Client{OverlordURL: servers.OverlordURL, BrokerURL: servers.BrokerURL}
 	e.fill(e.name, "a")
 	require.NoError(t, client.Submit(ctx, spec))
 	require.NoError(t, client.WaitQueryable(ctx, e.name))
@@ -44,7 +44,7 @@ func TestSupervisorLifecycle(t *testing.T) {
 	for range 2 {
 		require.NoError(t, client.Suspend(ctx, e.name))
 	}
-	spec.Exclude = []string{"x"}
+	spec.Omit = []string{"x"}
 	require.NoError(t, client.Submit(ctx, spec))
 	got, err := client.Supervisor(ctx, e.name)
 	require.NoError(t, err)

@@ -94,7 +94,7 @@ func TestQueryOnManyRows(t *testing.T) {
 	assert.Equal(t, []float64{math.Inf(-1)}, odd)
 
 	t.Run("a reply that is cut off is an error", func(t *testing.T) {
-		for _, client := range []druid.Client{e.client, {Broker: servertest.Druid(t).BrokerURL}} {
+		for _, client := range []druid.Client{e.client, {BrokerURL: servertest.Druid(t).BrokerURL}} {
 			rows, err := collect[struct{ Q int }](t.Context(), client, "SELECT __time, 100000 / n AS q FROM "+table+" ORDER BY __time", druid.QueryContext{"batchSize": 100})
 			require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 			assert.NotEmpty(t, rows)

@@ -103,7 +103,7 @@ func TestSpecOptions(t *testing.T) {
 		{Name: "doc", Type: "json"},
 		{Name: "shout", Expression: "upper(who)"},
 	}
-	spec.Exclude = []string{"private", "meta", "kafka.timestamp", "kafka.topic"}
+	spec.Omit = []string{"private", "meta", "kafka.timestamp", "kafka.topic"}
 	spec.Filter = "who != 'eve'"
 	spec.KeyColumn, spec.HeaderPrefix = "key", "h_"
 	spec.QueryGranularity, spec.SegmentGranularity = "minute", "day"
@@ -152,7 +152,7 @@ func TestRollup(t *testing.T) {
 	e.sendMessages(messages...)
 	spec := e.spec(e.name)
 	spec.TimeColumn, spec.TimeFormat, spec.QueryGranularity, spec.KeyColumn = "t", "iso", "minute", "key"
-	spec.Columns, spec.Exclude = []druid.Column{{Name: "bytes", Path: "$.size.bytes"}}, []string{"size", "bytes"}
+	spec.Columns, spec.Omit = []druid.Column{{Name: "bytes", Path: "$.size.bytes"}}, []string{"size", "bytes"}
 	spec.Rollup = true
 	spec.Metrics = []druid.Metric{{Name: "events", Type: "count"}, {Name: "total", Type: "longSum", Field: "bytes"}, {Name: "most", Type: "doubleMax", Field: "bytes"}}
 	e.submit(spec)

@@ -163,7 +163,7 @@ func ingest(j job.Job) error {
 		Client: druid.Client{URL: j.URL}, Topics: admin.Watcher{Cluster: cluster(j)}, Brokers: j.Brokers,
 		Include: regexp.MustCompile("^" + regexp.QuoteMeta(j.Topic) + "$"), Owner: j.Topic,
 	}
-	go stopWhen(func() bool { return a.Stats().Written > 0 })
+	go stopWhen(func() bool { return a.Stats().Changes > 0 })
 	return a.Run(ctx)
 }
 
