@@ -52,8 +52,9 @@ type cursor struct {
 	// When this connection opened, by the server's clock and by ours.
 	openedThere, openedHere time.Time
 
-	// After joining the live feed: how many more events may correct Start, and
-	// the newest of them so far.
+	// After joining the live feed: when that was, how many more events may
+	// correct Start, and the newest of them so far.
+	joinedAt int64
 	settling int
 	newest   int64
 
@@ -124,11 +125,12 @@ func (c *cursor) Opened(header http.Header) {
 	if c.openedThere, err = http.ParseTime(header.Get("Date")); err != nil {
 		c.openedThere = c.openedHere
 	}
-	if c.Start == 0 {
-		c.Start, c.settling = c.openedThere.UnixMilli()-rewind, settleEvents
+	// Asked for a time in the future, the server starts at the live end too.
+	if now := c.openedThere.UnixMilli(); c.Start == 0 || len(c.Partitions) == 0 && c.Start > now+rewind {
+		c.Start, c.joinedAt, c.settling = now-rewind, now, settleEvents
 	}
 	for _, p := range c.Partitions {
-		p.joined, p.active = false, false
+		p.joined, p.strayed, p.active = false, false, false
 	}
 }
 
@@ -224,7 +226,7 @@ func (c *cursor) Advance() {
 	if c.settling > 0 {
 		c.settling--
 		c.newest = max(c.newest, a.time)
-		c.Start = max(min(c.openedThere.UnixMilli(), c.newest)-rewind, 1)
+		c.Start = max(min(c.joinedAt, c.newest)-rewind, 1)
 	}
 	p.add(a, c.Start, maxIDs/len(c.Partitions))
 

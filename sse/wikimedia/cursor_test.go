@@ -29,11 +29,12 @@ type model struct {
 	logs      [2][]int64
 	next      [2]int // what the connection sends next
 	shift     int    // of the offsets, on the cluster that serves it
+	now       int64  // by the server's clock
 	delivered [2]int
 }
 
 func newModel(t require.TestingT, saved []byte) *model {
-	m := &model{TestingT: t}
+	m := &model{TestingT: t, now: epoch}
 	m.restart(saved)
 	return m
 }
@@ -65,7 +66,7 @@ func (m *model) connect() [2]int64 {
 			m.next[i] = len(log)
 		}
 	}
-	m.Opened(http.Header{"Date": {time.UnixMilli(epoch).UTC().Format(http.TimeFormat)}})
+	m.Opened(http.Header{"Date": {time.UnixMilli(m.now).UTC().Format(http.TimeFormat)}})
 	return from
 }
 
@@ -134,6 +135,55 @@ func TestEventFromTheFuture(t *testing.T) {
 	assert.Equal(t, [2]int64{epoch + 20*2899 - rewind, epoch}, m.connect())
 	m.read(0, 3000)
 	assert.Equal(t, 3000, m.delivered[0])
+
+	m.shift = 1e9 // the other cluster's offsets do not show what came before
+	m.connect()
+	m.read(0, 3000)
+}
+
+func TestStartNeverMovesLater(t *testing.T) {
+	m := newModel(t, nil)
+	m.Start = 0 // join the live feed, which is silent
+	m.connect()
+
+	// An hour on, a connection is lost after one datacenter's first event.
+	m.logs = [2][]int64{{epoch + 600_000}, {epoch + 1000}}
+	m.now += 3600_000
+	m.connect()
+	m.read(0, 1)
+	m.connect()
+	m.read(1, 1)
+	assert.Equal(t, [2]int{1, 1}, m.delivered)
+}
+
+// The server starts such a request at the live end.
+func TestSinceInTheFutureLeavesNoHole(t *testing.T) {
+	m := newModel(t, nil)
+	m.Start = epoch + 3600_000
+	m.connect()
+	m.logs[0] = []int64{epoch + 1, epoch + 2}
+	m.read(0, 1)
+	m.connect()
+	m.read(0, 2)
+	assert.Equal(t, 2, m.delivered[0])
+}
+
+func TestBackDatedEventOnAnIdleDatacenter(t *testing.T) {
+	for name, c := range map[string]struct{ before, away []int64 }{
+		"its first, dated after the start":  {nil, []int64{epoch + 1}},
+		"of any date, after a single event": {[]int64{epoch + 900_000}, []int64{epoch - 1e11}},
+	} {
+		m := newModel(t, nil)
+		m.logs = [2][]int64{{epoch + 3600_000, epoch + 3600_001}, c.before}
+		m.connect()
+		m.read(0, 2)
+		m.read(1, 1)
+		m.logs[1] = append(m.logs[1], c.away...)
+		m.restart(m.save())
+		m.connect()
+		m.read(1, 2)
+		assert.Equal(t, len(m.logs[1]), m.delivered[1], name)
+	}
 }
 
 func TestDenseFeedFitsARecord(t *testing.T) {

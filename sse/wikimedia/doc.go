@@ -14,6 +14,11 @@
 // datacenters for a time shortly before the newest event that each has sent,
 // and drops the repeats by meta.id.
 //
+// The feed can only be asked by date. So an event that is dated before the
+// start is missed if it arrives during a disconnect, ahead of any newer event
+// from its datacenter. After a day of silence from a datacenter, not even a
+// canary, the same goes for an event dated over a day back.
+//
 // Canary and error events are never delivered. An event's Key is its page's
 // address, meta.uri, so Kafka keeps one page's changes in the order in which
 // the feed sent them.

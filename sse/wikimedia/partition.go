@@ -48,8 +48,9 @@ type partition struct {
 	ids map[uint64]struct{} // those in Seen
 
 	// On this connection:
-	joined bool // the replay has reached a remembered event, or a new one
-	active bool // a new event has come
+	joined  bool // the replay has reached a remembered event, or a new one
+	strayed bool // it has brought one of Strays, so the remembered events are yet to come
+	active  bool // a new event has come
 }
 
 // A span holds the ids of events that arrived one after another.
@@ -71,6 +72,7 @@ func hashes(ids []byte) iter.Seq[uint64] {
 func (p *partition) repeat(a arrival) bool {
 	for hash := range hashes(p.Strays) {
 		if hash == a.hash {
+			p.strayed = true
 			return true
 		}
 	}
@@ -80,8 +82,8 @@ func (p *partition) repeat(a arrival) bool {
 	}
 	// A replay can begin before the oldest remembered event: at a stray, or
 	// before the point at which the bridge first joined the live feed. Offsets
-	// differ between clusters, so they only confirm that.
-	return !p.joined && a.time <= p.Newest && a.offset < p.Offset
+	// differ between clusters, so they only confirm the latter.
+	return !p.joined && a.time <= p.Newest && (p.strayed || a.offset < p.Offset)
 }
 
 // add moves past a new event. start is the time at which the feed was joined.

@@ -26,7 +26,8 @@ func Source(streams ...string) sse.Source {
 // Rule is the [sse.Rule] for Wikimedia's EventStreams.
 type Rule struct {
 	// Since is the time to start from. The default is the URL's since parameter,
-	// and without one, now. A bridge's checkpoint wins over both.
+	// and without one, now. A time in the future also means now. A bridge's
+	// checkpoint wins over both.
 	Since time.Time
 }
 
