@@ -48,8 +48,10 @@ type Bridge struct {
 	Map func(e Event, m *millrace.Message) (keep bool, err error)
 
 	// Feed names the feed in the checkpoint, and a checkpoint with another name
-	// is refused. The default is the URL's host and path, or the Rule's choice.
-	// Set it to the old name when a feed moves.
+	// is refused. The default is the Rule's choice, or else the URL's host, its
+	// path, and a short hash of its query less since and the usual names for
+	// credentials, such as token and api_key. Set it if another parameter changes
+	// between runs, or to the old name when a feed moves.
 	Feed string
 
 	// CommitInterval is the least time between commits, except on a backlog.
@@ -102,8 +104,10 @@ func (b *Bridge) Stats() Stats {
 // length, in bounded memory.
 //
 // When ctx is cancelled, or the feed ends with 204, Run commits what it has
-// read and returns nil. It returns [millrace.ErrSuperseded] at its first commit
-// after a newer instance has taken over. It does not close the Sink.
+// read and returns nil. If Kafka is away for all of [Source.DrainTimeout] after
+// a cancel, the error counts the events that are left. Run returns
+// [millrace.ErrSuperseded] at its first commit after a newer instance has taken
+// over. It does not close the Sink.
 func (b *Bridge) Run(ctx context.Context) error {
 	switch {
 	case b.Sink == nil:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace"
@@ -197,6 +198,40 @@ func TestBridgeCheckpoint(t *testing.T) {
 	}
 }
 
+func TestQueryThatChoosesTheFeed(t *testing.T) {
+	const first = "room=a&lang=en&token=1"
+	for query, same := range map[string]bool{
+		"lang=en&room=%61":                  true,
+		"room=a&lang=en&token=2&since=5":    true,
+		first + "&api_key=2&accessToken=2":  true,
+		first + "&X-Amz-Date=2&lastEventId": true,
+		"room=b&lang=en&token=1":            false,
+		"lang=en&token=1":                   false,
+		first + "&author=x":                 false,
+		first + "&keyword=x":                false,
+		first + "&a;b=%zz":                  false,
+		"":                                  false,
+	} {
+		source, s := scripted(numbered("a"))
+		source.Backoff = quick
+		store, address := new(sink), source.URL
+		bridge := sse.Bridge{Source: source, Sink: store, Topic: "t"}
+		bridge.Source.URL = address + "?" + first
+		require.NoError(t, bridge.Run(t.Context()))
+		assert.NotContains(t, string(store.checkpoint), "room")
+
+		bridge.Source.URL = address + "?" + query
+		err := bridge.Run(t.Context())
+		if !same && assert.ErrorContains(t, err, "Bridge.Feed", query) {
+			assert.Len(t, s.requests, 2, "one feed's id is not sent to another")
+			bridge.Feed = gjson.GetBytes(store.checkpoint, "feed").Str
+			err = bridge.Run(t.Context())
+		}
+		require.NoError(t, err, query)
+		assert.Equal(t, []string{"", "1", "1"}, s.ids(), query)
+	}
+}
+
 func TestBridge(t *testing.T) {
 	inFakeTime(t, "commits the start before it reads an event", func(t *testing.T) {
 		source, _ := scripted(numbered("a"))
@@ -267,8 +302,31 @@ func TestBridge(t *testing.T) {
 		defer cancel()
 		began := time.Now()
 		err := (&sse.Bridge{Source: source, Sink: &sink{fault: down}, Topic: "t"}).Run(ctx)
-		assert.ErrorContains(t, err, "DrainTimeout has passed, and 2 events that were read may not be stored")
+		assert.Regexp(t, "drain ran out of time.* 2 events.*next start", err)
+		assert.ErrorIs(t, err, millrace.ErrUnavailable)
 		assert.Equal(t, 70*time.Second, time.Since(began))
+	})
+
+	inFakeTime(t, "and does not pass for a plain cancellation", func(t *testing.T) {
+		source, _ := scripted(numbered("a", "b").hanging())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		err := (&sse.Bridge{Source: source, Topic: "t", Sink: &sink{fault: func(n int) (bool, error) {
+			if n == 1 {
+				return true, nil
+			}
+			time.Sleep(2 * time.Minute)
+			return false, context.Canceled
+		}}}).Run(ctx)
+		assert.Regexp(t, "drain ran out of time.* 2 events.*next start", err)
+		assert.NotErrorIs(t, err, context.Canceled)
+	})
+
+	inFakeTime(t, "nor hide why the bridge was stopping", func(t *testing.T) {
+		source, _ := scripted(numbered("a"), reply{status: 401})
+		err := (&sse.Bridge{Source: source, Sink: &sink{fault: down}, Topic: "t"}).Run(t.Context())
+		assert.ErrorContains(t, err, "401")
+		assert.ErrorContains(t, err, "drain ran out of time")
 	})
 
 	inFakeTime(t, "the end of the feed waits out an outage", func(t *testing.T) {

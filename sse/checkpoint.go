@@ -1,9 +1,14 @@
 package sse
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
 )
 
 const checkpointVersion = 1
@@ -33,9 +38,36 @@ func parseCheckpoint(data []byte, want checkpoint) (checkpoint, error) {
 	case err != nil || c.Version < 1 || c.Sequence < 1 || c.Position == nil:
 		return c, errors.New("what the sink holds is not a bridge's checkpoint: " + wayOut)
 	case c.Feed != want.Feed:
-		return c, fmt.Errorf("the checkpoint is for the feed %q, not %q: %s, or if the feed has only moved, set Bridge.Feed to its old name", c.Feed, want.Feed, wayOut)
+		return c, fmt.Errorf("the checkpoint is for the feed %q, not %q: %s, or if only the feed's address has changed, set Bridge.Feed to its old name", c.Feed, want.Feed, wayOut)
 	case c.Topic != want.Topic:
 		return c, fmt.Errorf("the checkpoint is for the topic %q, not %q: %s", c.Topic, want.Topic, wayOut)
 	}
 	return c, nil
+}
+
+// passingParameter matches the query parameters that hold a credential or a
+// starting point. It is narrow on purpose: a name that it lacks costs a refusal
+// that says what to do, and one too many can send one feed's id to another.
+var passingParameter = regexp.MustCompile(`(?i)(token|secret|password|signature|credential|jwt|(api|access)[-_]?key)$|` +
+	`^(auth|authorization|key|sig|nonce|expires|since|last[-_]?event[-_]?id)$|^x-(amz|goog)-`)
+
+// feedName names a feed that has no Rule. The rest of the query may choose the
+// feed, and may yet hold a secret, so it counts only by a short hash.
+func feedName(u *url.URL) string {
+	name := strings.ToLower(u.Host) + strings.TrimSuffix(u.EscapedPath(), "/")
+	var choice []string
+	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+		if plain, err := url.QueryUnescape(pair); err == nil {
+			pair = plain
+		}
+		if key, _, _ := strings.Cut(pair, "="); pair != "" && !passingParameter.MatchString(key) {
+			choice = append(choice, url.QueryEscape(pair))
+		}
+	}
+	if choice == nil {
+		return name
+	}
+	slices.Sort(choice)
+	sum := sha256.Sum256([]byte(strings.Join(choice, "&")))
+	return fmt.Sprintf("%s?%x", name, sum[:4])
 }

@@ -106,15 +106,18 @@ func (c *committer) store(ctx context.Context, messages []millrace.Message, posi
 		return err
 	}
 
+	outage := millrace.ErrUnavailable // the Sink's last error that was not of ctx's making
 	err = c.sink.Commit(ctx, messages, data)
 	for failures := 1; err != nil; failures++ {
 		_, refused := errors.AsType[*millrace.RefusedError](err)
 		if ctx.Err() != nil {
-			return fmt.Errorf("%w, and %d events that were read may not be stored: %w", context.Cause(ctx), c.stats.lag.Load(), err)
+			return fmt.Errorf("%w with %d events read and not known to be stored; the next start gets those that are missing "+
+				"if the feed can replay, and otherwise they are lost: %w", context.Cause(ctx), c.stats.lag.Load(), outage)
 		}
 		if refused || !errors.Is(err, millrace.ErrUnavailable) {
 			return err
 		}
+		outage = err
 		pause := c.backoff.Delay(failures)
 		c.stats.retries.Add(1)
 		c.reader.report(fmt.Errorf("sse: storing in %q: %w", next.Topic, err), "retry_in", pause)

@@ -96,10 +96,14 @@ func (c *copier) run(ctx context.Context) error {
 	close(readerDone)
 	wg.Wait()
 
-	if commitErr != nil {
-		return fmt.Errorf("sse: storing in %q: %w", c.topic, commitErr)
+	if commitErr == nil {
+		return readErr
 	}
-	return readErr
+	commitErr = fmt.Errorf("sse: storing in %q: %w", c.topic, commitErr)
+	if errors.Is(commitErr, errDrainTimeout) && ctx.Err() == nil {
+		return errors.Join(readErr, commitErr) // the first is why there was a drain
+	}
+	return commitErr
 }
 
 // opened commits the starting position before the first event is read, so that

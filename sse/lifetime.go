@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-var errDrainTimeout = errors.New("DrainTimeout has passed")
+var errDrainTimeout = errors.New("the drain ran out of time (Source.DrainTimeout)")
 
 // A lifetime holds the two contexts of one Run.
 type lifetime struct {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -58,7 +57,7 @@ func newReader(s Source, h Handler) (*reader, error) {
 func (r *reader) newCursor() (Cursor, error) {
 	u := *r.dialer.url
 	if r.Rule == nil {
-		return &idCursor{feed: strings.ToLower(u.Host) + strings.TrimSuffix(u.EscapedPath(), "/"), id: r.LastEventID}, nil
+		return &idCursor{feed: feedName(&u), id: r.LastEventID}, nil
 	}
 	cursor, err := r.Rule.Cursor(&u)
 	if err != nil {
@@ -101,7 +100,12 @@ func (r *reader) run(life *lifetime) error {
 		if !r.connected && time.Until(giveUp) < pause+r.ConnectTimeout/10 {
 			return r.wrap(fmt.Errorf("cannot connect: %w", cause.error))
 		}
-		if !errors.Is(err, errReconnect) {
+		switch {
+		case errors.Is(err, errReconnect):
+		case r.healthy && !errors.Is(err, errSilent):
+			r.Logger.Info("the connection has ended", "feed", r.name, "cause", cause.error, "retry_in", pause)
+			r.notify(r.wrap(cause.error))
+		default:
 			r.report(r.wrap(cause.error), "retry_in", pause)
 		}
 		sleep(life.read, pause)
@@ -109,7 +113,10 @@ func (r *reader) run(life *lifetime) error {
 	return nil
 }
 
-var errReconnect = errors.New("the Rule asked for a new connection")
+var (
+	errReconnect = errors.New("the Rule asked for a new connection")
+	errSilent    = errors.New("silent for Source.IdleTimeout")
+)
 
 // connect reads one connection to its end, and returns why it ended.
 func (r *reader) connect(life *lifetime, patience time.Duration) error {
@@ -190,7 +197,7 @@ func (r *reader) read(life *lifetime, req *http.Request, body io.Reader, cancel 
 		}
 		switch {
 		case silent:
-			return lost{fmt.Errorf("silent for Source.IdleTimeout, %v", r.IdleTimeout)}
+			return lost{fmt.Errorf("%w, %v", errSilent, r.IdleTimeout)}
 		case life.read.Err() != nil:
 			return lost{life.read.Err()}
 		case errors.Is(readErr, io.EOF):
@@ -265,6 +272,10 @@ func (r *reader) reject(ctx context.Context, e Event, cause error) error {
 // report tells of an error that Run survives.
 func (r *reader) report(err error, attrs ...any) {
 	r.Logger.Warn("carrying on after an error", append([]any{"error", err}, attrs...)...)
+	r.notify(err)
+}
+
+func (r *reader) notify(err error) {
 	if r.handler.OnError != nil {
 		r.hooks.Lock()
 		defer r.hooks.Unlock()

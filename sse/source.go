@@ -19,7 +19,8 @@ import (
 //
 // The URL's user, password and query, and the values of Header, are taken for
 // secrets. They are left out of errors, logs and checkpoints, and of a printed
-// Source, and are not sent on when a redirect leads to another host.
+// Source, and are not sent on when a redirect leads to another host. A
+// checkpoint holds a short hash of part of the query: see [Bridge.Feed].
 type Source struct {
 	// URL is the feed's http or https address.
 	URL string
@@ -77,8 +78,8 @@ type Source struct {
 	// take to be handled or stored. The default is 10 s.
 	DrainTimeout time.Duration
 
-	// Logger is told of connections, and of errors that Run survives.
-	// Nil is silent.
+	// Logger is told of connections and the end of a healthy one at Info, and of
+	// other errors that Run survives at Warn. Nil is silent.
 	Logger *slog.Logger
 }
 

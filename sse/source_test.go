@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -208,6 +209,28 @@ func TestRetries(t *testing.T) {
 		}}))
 		assert.InDelta(t, (62 * time.Minute).Seconds(), s.pause(0).Seconds(), 1)
 	})
+}
+
+func TestRoutineReconnectIsNoWarning(t *testing.T) {
+	event := stream("data: x\n\n")
+	for name, c := range map[string]struct {
+		reply    reply
+		warnings int
+	}{
+		"healthy, then closed": {event, 0},
+		"closed at once":       {stream(""), 1},
+		"refused":              {reply{status: 503}, 1},
+		"stalled":              {event.hanging(), 1},
+	} {
+		inFakeTime(t, name, func(t *testing.T) {
+			var log strings.Builder
+			source, _ := scripted(c.reply)
+			source.Logger = slog.New(slog.NewTextHandler(&log, nil))
+			require.NoError(t, source.Run(t.Context(), sse.Handler{}))
+			assert.Equal(t, c.warnings, strings.Count(log.String(), "level=WARN"))
+			assert.Contains(t, log.String(), "retry_in")
+		})
+	}
 }
 
 func TestFinalResponses(t *testing.T) {
