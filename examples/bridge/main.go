@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/internal/cli"
@@ -27,6 +28,9 @@ func run(ctx context.Context) error {
 	url := flags.String("url", "", "the feed's `address`")
 	topic := flags.String("topic", "", "the `topic` to write to, created if it is missing")
 	name := flags.String("name", "", "the `name` under which the sink keeps the position (default: the topic)")
+	feed := flags.String("feed", "", "the feed's `name` in the checkpoint, for when its address changes")
+	atLeastOnce := flags.Bool("at-least-once", false, "do without transactions; a failure can then repeat events")
+	skip := flags.Bool("skip-refused", false, "log and skip an event that is too large or that Kafka refuses, rather than stop")
 	rules := flags.Bool("wikimedia", false, "apply Wikimedia's rules, which its own hosts get anyway")
 	since := flags.String("since", "", "with Wikimedia's rules, the `time` to start from on the first run")
 	duration := flags.Duration("for", 0, "stop after this long")
@@ -42,12 +46,16 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	sink, err := producer.NewCheckpointed(*cluster, cmp.Or(*name, *topic), nil)
+	sink, err := producer.NewCheckpointed(*cluster, cmp.Or(*name, *topic), &producer.CheckpointOptions{AtLeastOnce: *atLeastOnce})
 	if err != nil {
 		return err
 	}
 	defer sink.Close()
-	bridge := sse.Bridge{Source: sse.Source{URL: *url, Rule: rule, Logger: flags.Logger}, Sink: sink, Topic: *topic}
+	bridge := sse.Bridge{Source: sse.Source{URL: *url, Rule: rule, Logger: flags.Logger}, Sink: sink, Topic: *topic, Feed: *feed}
+	if *skip {
+		// The bridge logs each event that this lets it pass.
+		bridge.Source.OnReject = func(context.Context, sse.Event, error) error { return nil }
+	}
 
 	stop, err := monitor.Serve(*listen, monitor.Stats("bridge", bridge.Stats))
 	if err != nil {
@@ -63,7 +71,7 @@ func run(ctx context.Context) error {
 		defer cancel()
 	}
 	if err := bridge.Run(ctx); err != nil {
-		return err
+		return errors.New(withFlags.Replace(err.Error()))
 	}
 	stats := bridge.Stats()
 	if stats.Connections == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -72,6 +80,14 @@ func run(ctx context.Context) error {
 	fmt.Printf("forwarded %d\n", stats.Written)
 	return nil
 }
+
+// withFlags adds this program's flag to each setting that an error suggests.
+var withFlags = strings.NewReplacer(
+	"Source.OnReject", "Source.OnReject (-skip-refused)",
+	"CheckpointOptions.AtLeastOnce", "CheckpointOptions.AtLeastOnce (-at-least-once)",
+	"Bridge.Feed", "Bridge.Feed (-feed)",
+	"sink a new name", "sink a new name (-name)",
+)
 
 func chooseRule(isWikimedia bool, since string) (sse.Rule, error) {
 	switch {

@@ -36,7 +36,8 @@ const (
 	checkpointTopic = "_millrace_checkpoints"
 
 	// With this argument, then a URL, brokers and a topic, the test program is
-	// a bridge in the mode that examples/bridge does not offer.
+	// an at-least-once bridge with a checkpoint topic of its own, where the open
+	// transactions of killed bridges do not hold its start up.
 	atLeastOnce = "at-least-once"
 )
 

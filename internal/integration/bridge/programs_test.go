@@ -4,6 +4,7 @@ package bridge_test
 
 import (
 	"net/http"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -29,6 +30,35 @@ func TestWikimediaProgramDrainsAndResumes(t *testing.T) {
 		require.NoError(t, p.cmd.Process.Signal(signal))
 		assert.Contains(t, p.requireExit(t, 0), "forwarded 200 events")
 	}
+	assert.Equal(t, tally{}, r.tally(t))
+}
+
+func TestBridgeProgramOffersTheWaysOut(t *testing.T) {
+	t.Parallel()
+	feed := ssetest.NewServer(nil)
+	defer feed.Close()
+	feed.Publish(ssetest.Event{Data: "1"}, ssetest.Event{Data: strings.Repeat("x", 2<<20)}, ssetest.Event{Data: "3"})
+	feed.End()
+	broker := kafkatest.New(t).Cluster().Brokers[0]
+	run := func(status int, flags ...string) string {
+		command := []string{servertest.Build(t, "./examples/bridge"), "-url", feed.URL, "-brokers", broker, "-topic", "t"}
+		return start(t, append(command, flags...)...).requireExit(t, status)
+	}
+	assert.Regexp(t, `id "2".*-skip-refused`, run(1))
+	assert.Regexp(t, `(?s)WARN.*rejected event.*id=2.*forwarded 1\n`, run(0, "-skip-refused"))
+
+	assert.Contains(t, run(1, "-url", feed.URL+"?room=b"), "(-feed)")
+	assert.Contains(t, run(0, "-url", feed.URL+"?room=b", "-feed", strings.TrimPrefix(feed.URL, "http://")), "forwarded 0")
+}
+
+func TestBridgeProgramWithoutTransactions(t *testing.T) {
+	t.Parallel()
+	// Kafka refuses transactions with a timeout over its limit of 15 minutes.
+	r := newRoute(t, servertest.Kafka(t).Cluster(), "-wikimedia", "-X", "transaction.timeout.ms=3600000")
+	r.publish(100)
+	r.feed.End()
+	assert.Contains(t, start(t, r.command...).requireExit(t, 1), "timeout")
+	assert.Contains(t, start(t, append(r.command, "-at-least-once")...).requireExit(t, 0), "forwarded 100")
 	assert.Equal(t, tally{}, r.tally(t))
 }
 
