@@ -20,7 +20,8 @@ import (
 type Sink interface {
 	// Open takes the bridge's name over and returns its last checkpoint, or nil.
 	// It is called again after a failed Commit, and returns
-	// [millrace.ErrSuperseded] once a newer instance has opened.
+	// [millrace.ErrSuperseded] once a newer instance has opened. The caller
+	// owns the bytes.
 	Open(ctx context.Context) (checkpoint []byte, err error)
 
 	// Commit stores the messages, which may be none, and the checkpoint
@@ -32,7 +33,8 @@ type Sink interface {
 // records. Killed at any moment and started again anywhere, it stores every
 // event exactly once, provided that the feed replays from an id.
 //
-// The Source's Logger, OnReject and DrainTimeout serve the whole Bridge.
+// The Source's Logger, OnReject and DrainTimeout serve the whole Bridge. It has
+// one Run at a time, and must not be changed or copied during one.
 type Bridge struct {
 	Source Source
 	Sink   Sink
@@ -45,6 +47,7 @@ type Bridge struct {
 	// may change any field, or return false to drop the event, whose position is
 	// stored all the same. An error goes to [Source.OnReject]. Map must keep
 	// neither m nor its bytes, nor later change those that it put there.
+	// Run's goroutine calls it.
 	Map func(e Event, m *millrace.Message) (keep bool, err error)
 
 	// Feed names the feed in the checkpoint, and a checkpoint with another name
@@ -74,17 +77,17 @@ type Bridge struct {
 type Stats struct {
 	Written     int64 // records committed
 	Skipped     int64 // events dropped by the Rule, by Types or by Map
-	Failed      int64 // events that OnReject passed over
+	Rejected    int64 // events that OnReject passed over
 	Retries     int64 // failed attempts to reach Kafka
 	Connections int64 // to the feed
 	Gaps        int64 // see [ErrGap]
-	Lag         int64 // records read and not yet committed
+	Pending     int64 // records read and not yet committed
 
 	LastProgress time.Time // of the last commit
 }
 
 type counters struct {
-	written, skipped, failed, retries, connections, gaps, lag atomic.Int64
+	written, skipped, rejected, retries, connections, gaps, pending atomic.Int64
 
 	lastProgress atomic.Pointer[time.Time]
 }
@@ -93,15 +96,15 @@ type counters struct {
 func (b *Bridge) Stats() Stats {
 	c := &b.stats
 	return Stats{
-		Written: c.written.Load(), Skipped: c.skipped.Load(), Failed: c.failed.Load(),
-		Retries: c.retries.Load(), Connections: c.connections.Load(), Gaps: c.gaps.Load(), Lag: c.lag.Load(),
+		Written: c.written.Load(), Skipped: c.skipped.Load(), Rejected: c.rejected.Load(),
+		Retries: c.retries.Load(), Connections: c.connections.Load(), Gaps: c.gaps.Load(), Pending: c.pending.Load(),
 		LastProgress: *cmp.Or(c.lastProgress.Load(), new(time.Time)),
 	}
 }
 
 // Run takes over from any older instance with the same Sink name, and copies
-// the feed from the stored position on. It waits out Kafka outages of any
-// length, in bounded memory.
+// the feed from the stored position on. It fails within seconds if it cannot
+// start, and waits out any later Kafka outage, in bounded memory.
 //
 // When ctx is cancelled, or the feed ends with 204, Run commits what it has
 // read and returns nil. If Kafka is away for all of [Source.DrainTimeout] after
@@ -122,7 +125,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 		return errors.New("sse: this Bridge is already running")
 	}
 	defer b.running.Store(false)
-	defer b.stats.lag.Store(0)
+	defer b.stats.pending.Store(0)
 
 	c, err := newCopier(b)
 	if err != nil {

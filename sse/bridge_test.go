@@ -142,7 +142,7 @@ func TestBridgeMap(t *testing.T) {
 	}, store.messages)
 	assert.Equal(t, []string{"unreadable: Bridge.Map: no"}, causes)
 	stats := bridge.Stats()
-	assert.Equal(t, sse.Stats{Written: 2, Skipped: 1, Failed: 1, Connections: 1, LastProgress: stats.LastProgress}, stats)
+	assert.Equal(t, sse.Stats{Written: 2, Skipped: 1, Rejected: 1, Connections: 1, LastProgress: stats.LastProgress}, stats)
 	assert.NotZero(t, stats.LastProgress)
 
 	require.NoError(t, bridge.Run(t.Context()))
@@ -233,6 +233,36 @@ func TestQueryThatChoosesTheFeed(t *testing.T) {
 }
 
 func TestBridge(t *testing.T) {
+	inFakeTime(t, "takes another topic until it has stored a record", func(t *testing.T) {
+		store := &sink{fault: func(commit int) (bool, error) {
+			if commit == 2 {
+				return false, millrace.ErrUnknownTopic
+			}
+			return true, nil
+		}}
+		run := func(topic string) error {
+			source, _ := scripted(numbered("a"))
+			return (&sse.Bridge{Source: source, Sink: store, Topic: topic}).Run(t.Context())
+		}
+		require.ErrorIs(t, run("typo"), millrace.ErrUnknownTopic)
+		require.NoError(t, run("t"))
+		assert.Equal(t, []string{"a"}, store.values())
+		assert.ErrorContains(t, run("other"), `for the topic "t"`)
+	})
+
+	inFakeTime(t, "reports a commit that hangs", func(t *testing.T) {
+		source, _ := scripted(numbered("a"))
+		heard := make(chan error, 10)
+		store := &sink{fault: func(commit int) (bool, error) {
+			if commit == 1 {
+				assert.ErrorIs(t, <-heard, millrace.ErrUnavailable)
+			}
+			return true, nil
+		}}
+		require.NoError(t, (&sse.Bridge{Source: source, Sink: store, Topic: "t", OnError: func(err error) { heard <- err }}).Run(t.Context()))
+		assert.Equal(t, []string{"a"}, store.values())
+	})
+
 	inFakeTime(t, "commits the start before it reads an event", func(t *testing.T) {
 		source, _ := scripted(numbered("a"))
 		store := new(sink)
@@ -282,7 +312,7 @@ func TestBridge(t *testing.T) {
 		wg.Go(func() { assert.NoError(t, bridge.Run(t.Context())) })
 		time.Sleep(50 * time.Minute)
 		stats := bridge.Stats()
-		assert.InDelta(t, 123, stats.Lag, 42, "8 to 16 MiB")
+		assert.InDelta(t, 123, stats.Pending, 42, "8 to 16 MiB")
 		assert.Positive(t, stats.Retries)
 		assert.ErrorContains(t, bridge.Run(t.Context()), "already running")
 		wg.Wait()

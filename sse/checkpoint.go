@@ -21,6 +21,10 @@ type checkpoint struct {
 	Feed     string          `json:"feed"`
 	Topic    string          `json:"topic"`
 	Position json.RawMessage `json:"position"` // the Cursor's
+
+	// Empty is set until a record has been stored. Until then Topic may change,
+	// so that a mistyped one does not use up the sink's name.
+	Empty bool `json:"empty,omitempty"`
 }
 
 // parseCheckpoint reads what a Sink returned, and checks that it belongs to
@@ -39,9 +43,10 @@ func parseCheckpoint(data []byte, want checkpoint) (checkpoint, error) {
 		return c, errors.New("what the sink holds is not a bridge's checkpoint: " + wayOut)
 	case c.Feed != want.Feed:
 		return c, fmt.Errorf("the checkpoint is for the feed %q, not %q: %s, or if only the feed's address has changed, set Bridge.Feed to its old name", c.Feed, want.Feed, wayOut)
-	case c.Topic != want.Topic:
+	case c.Topic != want.Topic && !c.Empty:
 		return c, fmt.Errorf("the checkpoint is for the topic %q, not %q: %s", c.Topic, want.Topic, wayOut)
 	}
+	c.Topic = want.Topic
 	return c, nil
 }
 

@@ -67,7 +67,7 @@ func (c *committer) commit(ctx context.Context, b *batch, position []byte) error
 			return err
 		}
 		b.remove(refused.Index)
-		c.stats.lag.Add(-1)
+		c.stats.pending.Add(-1)
 	}
 }
 
@@ -100,19 +100,19 @@ func (c *committer) positionBefore(b *batch, n int) (position []byte, ok bool) {
 func (c *committer) store(ctx context.Context, messages []millrace.Message, position []byte) error {
 	next := c.last
 	next.Sequence++
-	next.Position = position
+	next.Position, next.Empty = position, next.Empty && len(messages) == 0
 	data, err := json.Marshal(next)
 	if err != nil {
 		return err
 	}
 
 	outage := millrace.ErrUnavailable // the Sink's last error that was not of ctx's making
-	err = c.sink.Commit(ctx, messages, data)
+	err = c.commitOrComplain(ctx, messages, data)
 	for failures := 1; err != nil; failures++ {
 		_, refused := errors.AsType[*millrace.RefusedError](err)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%w with %d events read and not known to be stored; the next start gets those that are missing "+
-				"if the feed can replay, and otherwise they are lost: %w", context.Cause(ctx), c.stats.lag.Load(), outage)
+				"if the feed can replay, and otherwise they are lost: %w", context.Cause(ctx), c.stats.pending.Load(), outage)
 		}
 		if refused || !errors.Is(err, millrace.ErrUnavailable) {
 			return err
@@ -128,9 +128,26 @@ func (c *committer) store(ctx context.Context, messages []millrace.Message, posi
 
 	c.last = next
 	c.stats.written.Add(int64(len(messages)))
-	c.stats.lag.Add(-int64(len(messages)))
+	c.stats.pending.Add(-int64(len(messages)))
 	c.stats.lastProgress.Store(new(time.Now()))
 	return nil
+}
+
+// commitOrComplain reports a commit that is slow, since a Sink may go on trying
+// for a minute before it admits to an outage.
+func (c *committer) commitOrComplain(ctx context.Context, messages []millrace.Message, data []byte) error {
+	const slow = 5 * time.Second
+	reported := make(chan struct{})
+	timer := time.AfterFunc(slow, func() {
+		defer close(reported)
+		c.reader.report(fmt.Errorf("sse: storing in %q: a commit has waited for %v, so Kafka may be %w", c.last.Topic, slow, millrace.ErrUnavailable))
+	})
+	defer func() {
+		if !timer.Stop() {
+			<-reported
+		}
+	}()
+	return c.sink.Commit(ctx, messages, data)
 }
 
 // settle finds out whether a failed commit landed after all, and if not, makes

@@ -61,8 +61,8 @@ func newDialer(s *Source, u *url.URL) *dialer {
 			d.header[name] = values
 		}
 	}
-	if s.Client != nil {
-		d.client = *s.Client
+	if s.HTTPClient != nil {
+		d.client = *s.HTTPClient
 	} else {
 		d.own = &http.Transport{
 			Proxy:              http.ProxyFromEnvironment,

@@ -46,7 +46,7 @@ func newCopier(b *Bridge) (*copier, error) {
 		source.OnReject = func(ctx context.Context, e Event, cause error) error {
 			err := onReject(ctx, e, cause)
 			if err == nil {
-				stats.failed.Add(1)
+				stats.rejected.Add(1)
 			}
 			return err
 		}
@@ -63,13 +63,14 @@ func newCopier(b *Bridge) (*copier, error) {
 		return nil, err
 	}
 	r.passed, c.room.L = c.passed, &r.mu
+	r.unheard = b.Source.Logger == nil && onError == nil
 	c.committer = committer{
 		reader:  r,
 		sink:    b.Sink,
 		stats:   stats,
 		mapped:  b.Map != nil,
 		backoff: millrace.Backoff{Min: b.Backoff.Min, Max: cmp.Or(b.Backoff.Max, max(2*time.Second, b.Backoff.Min))},
-		last:    checkpoint{Version: checkpointVersion, Feed: cmp.Or(b.Feed, r.cursor.Feed()), Topic: b.Topic},
+		last:    checkpoint{Version: checkpointVersion, Feed: cmp.Or(b.Feed, r.cursor.Feed()), Topic: b.Topic, Empty: true},
 	}
 	return c, nil
 }
@@ -147,7 +148,7 @@ func (c *copier) add(_ context.Context, e Event) error {
 	}
 	before := b.size
 	b.add(m, e)
-	c.stats.lag.Add(1)
+	c.stats.pending.Add(1)
 	if before == 0 || before < commitSize && b.size >= commitSize {
 		c.signal()
 	}

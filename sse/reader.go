@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
@@ -33,7 +34,8 @@ type reader struct {
 	// passed, if set, is called under mu after each Advance.
 	passed func(skipped bool)
 
-	hooks sync.Mutex // keeps calls of OnReject and OnError apart
+	hooks   sync.Mutex // keeps calls of OnReject and OnError apart
+	unheard bool       // the caller has neither a Logger nor an OnError
 
 	connected bool // at least once
 	healthy   bool // the last connection was
@@ -44,12 +46,13 @@ type reader struct {
 type rejection struct{ error }
 
 func newReader(s Source, h Handler) (*reader, error) {
+	unheard := s.Logger == nil && h.OnError == nil
 	u, err := s.complete()
 	if err != nil {
 		return nil, err
 	}
 	s.Types = slices.Clone(s.Types)
-	r := &reader{Source: s, handler: h, dialer: newDialer(&s, u), name: shownURL(s.URL), buf: make([]byte, readSize)}
+	r := &reader{Source: s, handler: h, unheard: unheard, dialer: newDialer(&s, u), name: shownURL(s.URL), buf: make([]byte, readSize)}
 	r.cursor, err = r.newCursor()
 	return r, err
 }
@@ -271,7 +274,11 @@ func (r *reader) reject(ctx context.Context, e Event, cause error) error {
 
 // report tells of an error that Run survives.
 func (r *reader) report(err error, attrs ...any) {
-	r.Logger.Warn("carrying on after an error", append([]any{"error", err}, attrs...)...)
+	log := r.Logger
+	if r.unheard && errors.Is(err, ErrGap) {
+		log = slog.Default() // lost events are never silent
+	}
+	log.Warn("carrying on after an error", append([]any{"error", err}, attrs...)...)
 	r.notify(err)
 }
 

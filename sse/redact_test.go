@@ -80,7 +80,7 @@ func TestRedirectsKeepSecretsAtHome(t *testing.T) {
 	} {
 		scriptedSource, s := scripted(reply{status: 307, header: http.Header{"Location": {target}}})
 		source := withSecrets("https://feed.invalid")
-		source.Client, source.LastEventID = scriptedSource.Client, "5"
+		source.HTTPClient, source.LastEventID = scriptedSource.HTTPClient, "5"
 		require.NoError(t, source.Run(t.Context(), sse.Handler{}))
 		second := s.requests[1]
 		assert.Equal(t, home, strings.Contains(fmt.Sprint(second.URL, second.Header), "SECRET"), target)

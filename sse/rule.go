@@ -11,7 +11,8 @@ import (
 
 // ErrGap is reported, to OnError and the log, when a [Rule] finds that the feed
 // no longer holds all that it sent after the position asked for. Those events
-// cannot be had, so reading goes on.
+// cannot be had, so reading goes on. With neither an OnError nor a Logger, it
+// goes to slog's default logger.
 var ErrGap = errors.New("gap in the feed")
 
 // A Rule says how to resume a feed for which the standard way, sending the last

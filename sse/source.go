@@ -32,9 +32,9 @@ type Source struct {
 	// you. It goes into the default User-Agent. Wikimedia asks for one.
 	Contact string
 
-	// Client makes the requests, for a custom proxy or TLS, or for a transport
+	// HTTPClient makes the requests, for a custom proxy or TLS, or for a transport
 	// that renews a token. Its Timeout must be zero, since a feed has no end.
-	Client *http.Client
+	HTTPClient *http.Client
 
 	// LastEventID is where to start. A Bridge's checkpoint wins over it.
 	LastEventID string
@@ -116,8 +116,8 @@ func (s *Source) complete() (*url.URL, error) {
 		return nil, errors.New("sse: Source.URL is not a valid URL of the form http[s]://host/path")
 	case s.Rule == nil && NeedsRule(s.URL):
 		return nil, fmt.Errorf("sse: %s: %w", shownURL(s.URL), errNeedsRule)
-	case s.Client != nil && s.Client.Timeout != 0:
-		return nil, errors.New("sse: Source.Client.Timeout would cut the feed: leave it zero, and use ConnectTimeout and IdleTimeout")
+	case s.HTTPClient != nil && s.HTTPClient.Timeout != 0:
+		return nil, errors.New("sse: Source.HTTPClient.Timeout would cut the feed: leave it zero, and use ConnectTimeout and IdleTimeout")
 	case s.Rule != nil && s.LastEventID != "":
 		return nil, errors.New("sse: Source.LastEventID cannot be used with a Rule, which chooses where to start")
 	case !fitsHeader(s.LastEventID):

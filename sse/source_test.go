@@ -94,7 +94,7 @@ func (s *script) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func scripted(replies ...reply) (sse.Source, *script) {
 	s := &script{replies: replies}
-	return sse.Source{URL: "http://feed.invalid/x", Client: &http.Client{Transport: s}}, s
+	return sse.Source{URL: "http://feed.invalid/x", HTTPClient: &http.Client{Transport: s}}, s
 }
 
 func (s *script) pause(i int) time.Duration { return s.times[i+1].Sub(s.times[i]) }
@@ -117,7 +117,7 @@ func TestResumesAfterCutsInsideEvents(t *testing.T) {
 		feed.CutAfter(1, 9)
 		feed.CutAfter(1, 1)
 		feed.End()
-		data, err := collect(t.Context(), sse.Source{URL: feed.URL, Client: feed.Client(), Backoff: quick})
+		data, err := collect(t.Context(), sse.Source{URL: feed.URL, HTTPClient: feed.Client(), Backoff: quick})
 		require.NoError(t, err)
 		assert.Equal(t, []string{"one", "two\nlines", "three", "four"}, data)
 		assert.Len(t, feed.Requests(), 4)
@@ -317,7 +317,7 @@ func TestNoConnectionOutlivesRun(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		feed := newFeed(t, &ssetest.Options{HTTP2: http2}, strings.Split(strings.Repeat("x ", 5000), " ")...)
 		stop := errors.New("stop")
-		err := sse.Source{URL: feed.URL, Client: feed.Client()}.Run(t.Context(),
+		err := sse.Source{URL: feed.URL, HTTPClient: feed.Client()}.Run(t.Context(),
 			sse.Handler{OnMessage: func(context.Context, sse.Event) error { return stop }})
 		require.ErrorIs(t, err, stop)
 		require.Eventually(t, func() bool { return feed.Connections() == 0 }, patience, tick)
@@ -352,17 +352,17 @@ func TestWikimediaNeedsItsRule(t *testing.T) {
 
 func TestInvalidSettings(t *testing.T) {
 	for field, change := range map[string]func(*sse.Source){
-		"URL is required": func(s *sse.Source) { s.URL = "" },
-		"URL is not":      func(s *sse.Source) { s.URL = "localhost:80/feed" },
-		"Client.Timeout":  func(s *sse.Source) { s.Client.Timeout = time.Second },
-		"LastEventID":     func(s *sse.Source) { s.LastEventID = "a\nb" },
-		"Contact":         func(s *sse.Source) { s.Contact = "a\r\nX: y" },
-		"Header must not": func(s *sse.Source) { s.Header = http.Header{"last-event-id": {"1"}} },
-		"Header: the":     func(s *sse.Source) { s.Header = http.Header{"X": {"a\n"}} },
-		"MaxEventSize":    func(s *sse.Source) { s.MaxEventSize = -1 },
-		"ConnectTimeout":  func(s *sse.Source) { s.ConnectTimeout = -1 },
-		"DrainTimeout":    func(s *sse.Source) { s.DrainTimeout = -1 },
-		"Backoff":         func(s *sse.Source) { s.Backoff.Max = -1 },
+		"URL is required":    func(s *sse.Source) { s.URL = "" },
+		"URL is not":         func(s *sse.Source) { s.URL = "localhost:80/feed" },
+		"HTTPClient.Timeout": func(s *sse.Source) { s.HTTPClient.Timeout = time.Second },
+		"LastEventID":        func(s *sse.Source) { s.LastEventID = "a\nb" },
+		"Contact":            func(s *sse.Source) { s.Contact = "a\r\nX: y" },
+		"Header must not":    func(s *sse.Source) { s.Header = http.Header{"last-event-id": {"1"}} },
+		"Header: the":        func(s *sse.Source) { s.Header = http.Header{"X": {"a\n"}} },
+		"MaxEventSize":       func(s *sse.Source) { s.MaxEventSize = -1 },
+		"ConnectTimeout":     func(s *sse.Source) { s.ConnectTimeout = -1 },
+		"DrainTimeout":       func(s *sse.Source) { s.DrainTimeout = -1 },
+		"Backoff":            func(s *sse.Source) { s.Backoff.Max = -1 },
 	} {
 		source, _ := scripted()
 		change(&source)

@@ -11,6 +11,7 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/http"
@@ -41,8 +42,8 @@ var wordStart = regexp.MustCompile(`(.)([A-Z])`)
 
 // Stats exports the fields of a Stats struct as millrace_NAME_FIELD. An int64
 // is a counter, but for the gauges Lag and Pending, and LastProgress
-// becomes an age. The source is unhealthy once it has had a Lag and made no
-// progress for two minutes.
+// becomes an age. The source is unhealthy once it has had a Lag, or else
+// Pending records, and made no progress for two minutes.
 func Stats[S any](name string, stats func() S) Source {
 	started := time.Now()
 	age := func(s reflect.Value) time.Duration {
@@ -76,7 +77,7 @@ func Stats[S any](name string, stats func() S) Source {
 	idleAt.Store(new(time.Time))
 	health := func() error {
 		s := reflect.ValueOf(stats())
-		if lag := s.FieldByName("Lag"); !lag.IsValid() || lag.Int() <= 0 {
+		if lag := cmp.Or(s.FieldByName("Lag"), s.FieldByName("Pending")); !lag.IsValid() || lag.Int() <= 0 {
 			idleAt.Store(new(time.Now()))
 		} else if min(age(s), time.Since(*idleAt.Load())) > stuckAfter {
 			return fmt.Errorf("%s: %d records wait, and none has moved for %v", name, lag.Int(), age(s).Round(time.Second))

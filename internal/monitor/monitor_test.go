@@ -59,6 +59,15 @@ func TestTheFirstRecordAfterAQuietSpellIsNotStuck(t *testing.T) {
 	assert.Equal(t, http.StatusOK, get(h, "/healthz").Code)
 }
 
+func TestHealthCountsPendingWhereThereIsNoLag(t *testing.T) {
+	type bridge struct {
+		Pending      int64
+		LastProgress time.Time
+	}
+	stuck := Stats("x", func() bridge { return bridge{5, time.Now().Add(-time.Hour)} })
+	assert.Equal(t, http.StatusServiceUnavailable, get(handler([]Source{stuck}), "/healthz").Code)
+}
+
 func TestServeNamesATakenPort(t *testing.T) {
 	taken := httptest.NewServer(http.NotFoundHandler())
 	defer taken.Close()

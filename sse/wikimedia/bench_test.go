@@ -53,7 +53,7 @@ func BenchmarkBridge(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				source := sse.Source{URL: "http://feed.invalid/v2/stream/recentchange", Rule: rule, Backoff: millrace.Backoff{Min: 1},
-					Client: &http.Client{Transport: recording{bytes.NewReader(wire.Bytes())}}}
+					HTTPClient: &http.Client{Transport: recording{bytes.NewReader(wire.Bytes())}}}
 				bridge := sse.Bridge{Source: source, Sink: discard{}, Topic: "edits"}
 				require.NoError(b, bridge.Run(b.Context()))
 				require.EqualValues(b, n, bridge.Stats().Written)

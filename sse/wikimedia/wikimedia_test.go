@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -230,9 +232,14 @@ func TestGap(t *testing.T) {
 
 	r = newRig(t)
 	r.bridge.Source.Rule = wikimedia.Rule{Since: r.now.AddDate(0, -2, 0)}
+	r.bridge.OnError = nil
+	var logged strings.Builder
+	log.SetOutput(&logged) // where slog's default logger writes
+	defer log.SetOutput(os.Stderr)
 	r.publish(10)
 	r.catchUp()
 	assert.EqualValues(t, 1, r.bridge.Stats().Gaps, "Since is older than the feed")
+	assert.Contains(t, logged.String(), sse.ErrGap.Error(), "with no hook and no logger")
 }
 
 func TestStopsAtARefusedEventAndCanPassIt(t *testing.T) {

@@ -85,7 +85,7 @@ func TestOutageOnAFeedWithNoIDs(t *testing.T) {
 		t.Logf("%d MB wait in the feed; the bridge's memory went from %.0f to %.0f MB", (published-written())/100, early, late)
 		assert.Less(t, late, 128.0)
 		assert.Less(t, late-early, 15.0)
-		assert.Less(t, metric(t, listen, "millrace_bridge_lag"), 1700.0, "reading waits at 16 MiB")
+		assert.Less(t, metric(t, listen, "millrace_bridge_pending"), 1700.0, "reading waits at 16 MiB")
 
 		require.NoError(t, outage.end(1))
 		bridge.await(t, "the backlog", func() bool { return written() >= published })
