@@ -3,7 +3,7 @@
 //
 //	cd internal/bench
 //	go run . -capture recentchange.sse
-//	go run . -rows '^bridge/backlog' -contenders ours -runs 1 -profile /tmp/profiles
+//	go run . -rows '^bridge/backlog' -contenders ours -runs 1 -profile profiles
 //
 // Each run is a process of its own, the contenders take turns, and every run
 // checks that all records arrived. Ours uses the public API with its defaults.

@@ -4,7 +4,6 @@
 package druid_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"flag"
@@ -230,22 +229,4 @@ func (e *env) awaitJSON(want, sql string, args ...any) {
 		require.NoError(c, err)
 		assert.JSONEq(c, want, string(got))
 	})
-}
-
-// output collects what another goroutine or process writes.
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
 }

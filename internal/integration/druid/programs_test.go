@@ -40,7 +40,7 @@ func TestPrograms(t *testing.T) {
 	brokers, metrics := strings.Join(e.cluster.Brokers, ","), freeAddress(t)
 	flags := []string{"-brokers", brokers, "-druid", e.client.URL, "-match", e.name}
 	start := func(stdout io.Writer) (stop func()) {
-		var log output
+		var log servertest.Transcript
 		cmd := e.program("autoingest", append(flags, "-print", "-listen", metrics)...)
 		cmd.Stdout, cmd.Stderr = stdout, &log
 		require.NoError(t, cmd.Start())
@@ -73,7 +73,7 @@ func TestPrograms(t *testing.T) {
 		})
 	}
 
-	var printed output
+	var printed servertest.Transcript
 	stop := start(&printed)
 	defer stop()
 	awaitMetric("millrace_autoingest_written")

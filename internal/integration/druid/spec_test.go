@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/druid"
+	"github.com/millrace/millrace/internal/servers/servertest"
 	"github.com/millrace/millrace/producer"
 )
 
@@ -112,7 +113,7 @@ func TestSpecOptions(t *testing.T) {
 	// Every process has a PATH, and any text will do for a rack.
 	spec.PropertiesFromEnv = map[string]string{"client.rack": "PATH"}
 	spec.Patch = json.RawMessage(`{"spec":{"tuningConfig":{"maxRowsInMemory":5000,"maxRowsInMemroy":1}},"context":{"priority":60}}`)
-	var log output
+	var log servertest.Transcript
 	e.client.Logger = slog.New(slog.NewTextHandler(&log, nil))
 	e.submit(spec)
 

@@ -3,9 +3,7 @@
 package producer_test
 
 import (
-	"bytes"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -113,21 +111,3 @@ func text(topic, value string) millrace.Message {
 }
 
 func numbered(topic string, i int) millrace.Message { return text(topic, strconv.Itoa(i)) }
-
-// transcript is a log that several goroutines write.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *transcript) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *transcript) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}

@@ -22,7 +22,7 @@ import (
 )
 
 // loud returns the secure cluster with librdkafka's most revealing logs on.
-func (c trio) loud(log *transcript) millrace.Cluster {
+func (c trio) loud(log *servertest.Transcript) millrace.Cluster {
 	cluster := c.SecureCluster()
 	cluster.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	cluster.Properties = millrace.Properties{"debug": "conf,security,broker"}
@@ -32,7 +32,7 @@ func (c trio) loud(log *transcript) millrace.Cluster {
 func (c trio) logins(t *testing.T) {
 	topic, mechanisms := c.topic(t, 1), []string{"", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER"}
 	for _, mechanism := range mechanisms {
-		var log transcript
+		var log servertest.Transcript
 		var tokens atomic.Int64
 		cluster := c.loud(&log)
 		secret := cluster.SASL.Password
@@ -75,7 +75,7 @@ func (c trio) refusedLogins(t *testing.T) {
 			}}
 		},
 	} {
-		var log transcript
+		var log servertest.Transcript
 		cluster := c.loud(&log)
 		password := string(cluster.SASL.Password)
 		spoil(&cluster)
