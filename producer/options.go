@@ -48,11 +48,11 @@ type Options struct {
 
 	// BatchBytes limits a batch before compression. Keep it under the topic's
 	// max.message.bytes, since a batch over that fails whole.
-	// The default is 1,000,000.
+	// The default is 500,000.
 	BatchBytes int
 
 	// BufferBytes limits the records that are accepted and not yet reported.
-	// The default is 16 MiB, or twice MaxMessageBytes if that is more.
+	// The default is 8 MiB, or twice MaxMessageBytes if that is more.
 	BufferBytes int
 
 	// BufferTimeout is how long a send may wait for room before it fails with
@@ -106,7 +106,7 @@ type Options struct {
 }
 
 const (
-	defaultBatchBytes = 1_000_000
+	defaultBatchBytes = 500_000 // within the window of zstd's level 1
 	maxInFlight       = "max.in.flight.requests.per.connection"
 	bufferKiB         = "queue.buffering.max.kbytes"
 )
@@ -248,7 +248,7 @@ func (o Options) setSizes(c *rdk.Config) {
 	c.SetInt("Options.BufferBytes", bufferKiB, min(o.BufferBytes, (o.BufferBytes+1023)/1024)) // a negative size stays so
 	c.SetInt("Options.SendBufferBytes", "socket.send.buffer.bytes", o.SendBufferBytes)
 	c.SetInt("Options.ReceiveBufferBytes", "socket.receive.buffer.bytes", o.ReceiveBufferBytes)
-	c.Default(bufferKiB, strconv.Itoa(max(16<<10, 2*c.Int("message.max.bytes")/1024)))
+	c.Default(bufferKiB, strconv.Itoa(max(8<<10, 2*c.Int("message.max.bytes")/1024)))
 	c.Default("message.max.bytes", strconv.Itoa(min(1<<20, c.Int(bufferKiB)*1024)))
 	c.Default("batch.size", strconv.Itoa(defaultBatchBytes))
 	// librdkafka counts only values against the buffer, and a record costs it

@@ -24,7 +24,7 @@ func assertProperties(t *testing.T, options Options, want map[string]string) {
 func TestDefaultsAreSafe(t *testing.T) {
 	assertProperties(t, Options{}, map[string]string{
 		"acks": "all", "enable.idempotence": "true", "compression.type": "zstd", "partitioner": "murmur2_random",
-		"allow.auto.create.topics": "false", bufferKiB: "16384", "delivery.timeout.ms": "120000",
+		"allow.auto.create.topics": "false", bufferKiB: "8192", "delivery.timeout.ms": "120000",
 	})
 	assertProperties(t, Options{DisableIdempotence: true}, map[string]string{maxInFlight: "1"})
 	assertProperties(t, Options{MaxMessageBytes: 64 << 20}, map[string]string{bufferKiB: "131072"})

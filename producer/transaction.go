@@ -21,6 +21,11 @@ const startTimeout = 15 * time.Second
 // settleTimeout bounds an abort's wait for the records that are on their way.
 const settleTimeout = 5 * time.Second
 
+// markerTime is about how long a coordinator needs to finish a commit after it
+// has answered. A transaction that begins sooner is turned away, and librdkafka
+// then waits 20 ms.
+const markerTime = 2 * time.Millisecond
+
 // errNoTransactions marks a start that found brokers but no coordinator.
 var errNoTransactions = errors.New("transactions are unavailable")
 
@@ -34,6 +39,8 @@ type Transactional struct {
 	// unfinished is the commit or abort that ran out of time. librdkafka allows
 	// nothing else until it has been repeated to its end.
 	unfinished func(context.Context) error
+
+	committedAt time.Time
 }
 
 // Tx is one open transaction. It is valid until the function that got it returns.
@@ -116,6 +123,7 @@ func (t *Transactional) once(ctx context.Context, fn func(*Tx) error, offsets rd
 		err = t.finish(ctx)
 	}
 	if err == nil {
+		time.Sleep(markerTime - time.Since(t.committedAt))
 		err = t.p.use(client.BeginTransaction)
 	}
 	if err != nil {
@@ -152,7 +160,7 @@ func (t *Transactional) once(ctx context.Context, fn func(*Tx) error, offsets rd
 	if err != nil {
 		return fmt.Errorf("producer: committing: %w: %w", ErrOutcomeUnknown, t.explain(err))
 	}
-	t.unfinished = nil
+	t.unfinished, t.committedAt = nil, time.Now()
 	return nil
 }
 
