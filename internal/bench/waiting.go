@@ -52,7 +52,7 @@ func (c cell) chores(length time.Duration) []chore {
 		weights[key] = sum
 	}
 	var chores []chore
-	for l := (limit{cell: c}); l.time() < length; {
+	for l := (&limit{cell: c}); l.time() < length; {
 		next := chore{wait: usualWait}
 		next.key, _ = slices.BinarySearch(weights, random.Float64()*sum)
 		if c.shape == "slow" && len(chores)%100 == 50 {
