@@ -24,7 +24,8 @@ type CheckpointOptions struct {
 	// loses nothing but can repeat records.
 	AtLeastOnce bool
 
-	// Producer tunes the producer beneath. Its Acks must stay AcksAll.
+	// Producer tunes the producer beneath. Its Acks must stay AcksAll, and its
+	// BufferBytes defaults to 2 MiB.
 	Producer Options
 }
 
@@ -59,6 +60,9 @@ type Checkpointed struct {
 // defaults.
 func NewCheckpointed(cluster millrace.Cluster, name string, options *CheckpointOptions) (*Checkpointed, error) {
 	c := &Checkpointed{options: *cmp.Or(options, &CheckpointOptions{})}
+	// The caller holds the batch. A second copy of it all would only be memory
+	// that the C allocator gives back and takes again with every commit.
+	c.options.Producer.usualBufferKiB = 2 << 10
 	c.log = &checkpointLog{cluster: &cluster, topic: cmp.Or(c.options.Topic, "_millrace_checkpoints"), name: name, token: rand.Text()}
 	config, _ := c.options.Producer.config(cluster, c.id())
 	config.Require("acks", "all", "a checkpoint may pass only records that every in-sync replica has")

@@ -103,6 +103,8 @@ type Options struct {
 	// where the Java client does, and fills one partition's batch at a time
 	// with records that have none.
 	Partitioner Partitioner
+
+	usualBufferKiB int // replaces the default of BufferBytes
 }
 
 const (
@@ -248,12 +250,14 @@ func (o Options) setSizes(c *rdk.Config) {
 	c.SetInt("Options.BufferBytes", bufferKiB, min(o.BufferBytes, (o.BufferBytes+1023)/1024)) // a negative size stays so
 	c.SetInt("Options.SendBufferBytes", "socket.send.buffer.bytes", o.SendBufferBytes)
 	c.SetInt("Options.ReceiveBufferBytes", "socket.receive.buffer.bytes", o.ReceiveBufferBytes)
-	c.Default(bufferKiB, strconv.Itoa(max(8<<10, 2*c.Int("message.max.bytes")/1024)))
+	c.Default(bufferKiB, strconv.Itoa(max(cmp.Or(o.usualBufferKiB, 8<<10), 2*c.Int("message.max.bytes")/1024)))
 	c.Default("message.max.bytes", strconv.Itoa(min(1<<20, c.Int(bufferKiB)*1024)))
 	c.Default("batch.size", strconv.Itoa(defaultBatchBytes))
 	// librdkafka counts only values against the buffer, and a record costs it
 	// several hundred bytes more.
-	c.Default("queue.buffering.max.messages", strconv.Itoa(max(c.Int(bufferKiB), 100)))
+	c.Default("queue.buffering.max.messages", strconv.Itoa(max(c.Int(bufferKiB)/2, 4096)))
+	// A full buffer then holds a full batch, which need not wait out the linger.
+	c.Default("batch.num.messages", strconv.Itoa(min(max(c.Int("queue.buffering.max.messages")/2, 1), 10_000)))
 	if c.Int("message.max.bytes") > c.Int(bufferKiB)*1024 {
 		conflict(c, "message.max.bytes", bufferKiB, "the buffer must have room for the largest message")
 	}
