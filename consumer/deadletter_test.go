@@ -230,7 +230,10 @@ func TestRedriveOutlastsALostAssignment(t *testing.T) {
 	g.DeadLetterTopic = "dead"
 	sent, err := g.Redrive(t.Context(), nil)
 	require.NoError(t, err)
-	assert.Equal(t, 1, sent)
+	// The first send may land before the loss is noticed. Its place cannot be
+	// committed then, so it is sent, and counted, again.
+	assert.Contains(t, []int{1, 2}, sent)
+	assert.GreaterOrEqual(t, len(b.numbers("t")), sent)
 	assert.Contains(t, b.numbers("t"), 7)
 }
 

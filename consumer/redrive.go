@@ -23,8 +23,9 @@ import (
 //
 // It takes the dead letters that are there when it is called, and leaves other
 // groups' alone. It keeps its place as the group ID + ".redrive", so the next
-// call goes on from there; after a crash or an error it may send some twice.
-// It may run while the group does. If ctx ends first, it returns that error.
+// call goes on from there; after a crash, an error or a lost assignment it may
+// send some twice. It may run while the group does. If ctx ends first, it
+// returns that error.
 func (g *Group) Redrive(ctx context.Context, choose func(m millrace.Message, cause string) bool) (sent int, err error) {
 	of := g.settings()
 	if of.ID == "" || of.DeadLetterTopic == "" {
