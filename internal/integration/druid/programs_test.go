@@ -76,7 +76,7 @@ func TestPrograms(t *testing.T) {
 	var printed servertest.Transcript
 	stop := start(&printed)
 	defer stop()
-	awaitMetric("millrace_autoingest_written")
+	awaitMetric("millrace_autoingest_changes_total")
 	first, second := e.name+"-first", e.name+"-second"
 	send(first)
 	awaitRows(first)
