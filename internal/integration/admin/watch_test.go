@@ -21,7 +21,9 @@ func TestWatchOnABrokerThatAutoCreates(t *testing.T) {
 	cluster, name := shared(t)
 	// A background refresh is what brings back a topic that was asked about.
 	cluster.Properties = config{"topic.metadata.refresh.interval.ms": "100"}
-	w := newWitness(t, cluster, kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond))
+	// The witness asks every 10 ms, and must keep asking until the broker has created the topic.
+	w := newWitness(t, cluster, kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond),
+		kgo.UnknownTopicRetries(-1), kgo.RecordDeliveryTimeout(wait))
 	info := func(partitions int) millrace.TopicInfo {
 		id := w.describe(1, name).TopicID
 		return millrace.TopicInfo{Name: name, ID: base64.RawURLEncoding.EncodeToString(id[:]), Partitions: partitions}
